@@ -1,0 +1,1 @@
+"""Turns what users write into the core's workflow objects."""

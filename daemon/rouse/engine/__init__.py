@@ -1,0 +1,1 @@
+"""Applies the core's decisions to the store, and carries out their effects."""

@@ -1,0 +1,1 @@
+"""GitHub's webhooks, CI verdict, REST client and actions."""

@@ -1,0 +1,1 @@
+"""The listener: webhooks, the API and the pages."""
