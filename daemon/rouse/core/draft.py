@@ -1,0 +1,78 @@
+"""A decision in the making: the records so far, and the run with them folded in."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from rouse.core import fold
+from rouse.core.records import Record
+from rouse.core.run import Run
+from rouse.core.values import Json
+from rouse.core.workflow import Scope, Workflow
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """All that a decision knows of the world."""
+
+    now: int
+    cursor: int  # the seq of the newest recorded event
+    new_id: Callable[[], str]
+    url: str  # of the daemon, for links
+    # How many visits and child runs may begin. The rest wait for an alarm that is due at once,
+    # so that a tight loop starves nobody.
+    allowance: int = 200
+
+
+def run_url(base: str, run: str) -> str:
+    return f"{base}/runs/{run}"
+
+
+class Draft:
+    __slots__ = ("at_step", "begun", "cursor", "moment", "now", "records", "run", "workflow")
+
+    def __init__(self, workflow: Workflow, run: Run, moment: Moment) -> None:
+        self.workflow = workflow
+        self.run = run.successor()
+        self.moment = moment
+        self.now = moment.now
+        self.cursor = moment.cursor
+        self.records: list[Record] = []
+        self.at_step: str | None = None  # to blame if the workflow's own code raises
+        self.begun = 0
+
+    def may_begin(self) -> bool:
+        allowed = self.begun < self.moment.allowance
+        self.begun += allowed
+        return allowed
+
+    def add(self, record: Record) -> None:
+        fold.apply(self.workflow.channels, self.run, record)
+        self.records.append(record)
+
+    def scope(self, **names: Json) -> Scope:
+        run = self.run
+        names["state"] = run.state
+        names["steps"] = _Steps(self.workflow, run)
+        names["run"] = {"id": run.id, "url": run_url(self.moment.url, run.id)}
+        return names
+
+
+class _Steps(Mapping[str, Json]):
+    __slots__ = ("_run", "_workflow")
+
+    def __init__(self, workflow: Workflow, run: Run) -> None:
+        self._workflow = workflow
+        self._run = run
+
+    def __getitem__(self, name: str) -> Json:
+        if name not in self._workflow.steps:
+            raise KeyError(name)
+        step = self._run.step(name)
+        last = step.last
+        return {"result": last and last.result, "outcome": last and last.outcome, "visit": step.last_visit}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._workflow.steps)
+
+    def __len__(self) -> int:
+        return len(self._workflow.steps)

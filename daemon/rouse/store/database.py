@@ -1,0 +1,101 @@
+"""Opening the database, and bringing its schema up to date."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any, Protocol
+
+import aiosqlite
+
+from rouse.core.errors import RouseError
+
+type Row = tuple[Any, ...]
+
+_BUSY_SECONDS = 2  # well inside the 10 s in which GitHub wants an answer
+
+
+class UnusableDatabase(RouseError):
+    pass
+
+
+class Source(Protocol):
+    async def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+
+
+class Reader:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self.connection = connection
+
+    async def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        # One call, and no half-read cursor left to hold up checkpoints.
+        return await self.connection.execute_fetchall(sql, parameters)  # type: ignore[return-value]
+
+
+def migrations() -> list[str]:
+    """Their scripts in order. A database's `user_version` is how many it has had."""
+    folder = resources.files("rouse.store") / "migrations"
+    scripts = sorted((file for file in folder.iterdir() if file.name.endswith(".sql")), key=lambda f: f.name)
+    return [script.read_text(encoding="utf-8") for script in scripts]
+
+
+@asynccontextmanager
+async def open_writer(path: Path | str) -> AsyncIterator[aiosqlite.Connection]:
+    """The one connection that writes. Its first write begins a transaction."""
+    async with _connect(path, path, isolation_level="IMMEDIATE") as (connection, version):
+        scripts = migrations()
+        try:
+            await connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;"
+            )
+            if version < len(scripts):
+                upgrade = "\n".join(scripts[version:])
+                await connection.executescript(
+                    f"BEGIN IMMEDIATE; {upgrade}\nPRAGMA user_version = {len(scripts)}; COMMIT;"
+                )
+        except sqlite3.Error as error:
+            raise _unusable(path, error) from None
+        yield connection
+
+
+@asynccontextmanager
+async def open_reader(path: Path) -> AsyncIterator[Reader]:
+    """A connection of its own, which sees only what is committed."""
+    async with _connect(
+        path, f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None
+    ) as opened:
+        connection, version = opened
+        if version < len(migrations()):
+            raise UnusableDatabase(f"{path} is from an older Rouse. Start `rouse serve` once to upgrade it.")
+        yield Reader(connection)
+
+
+@asynccontextmanager
+async def _connect(
+    path: Path | str, target: Path | str, **options: Any
+) -> AsyncIterator[tuple[aiosqlite.Connection, int]]:
+    try:
+        connection = await aiosqlite.connect(target, timeout=_BUSY_SECONDS, **options)
+    except sqlite3.Error as error:
+        raise _unusable(path, error) from None
+    try:
+        try:
+            [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
+        except sqlite3.Error as error:
+            raise _unusable(path, error) from None
+        if version > len(migrations()):
+            raise UnusableDatabase(
+                f"{path} was written by a newer Rouse (format {version}; this one reads up to "
+                f"{len(migrations())}). Upgrade Rouse, or restore a backup that this version made."
+            )
+        yield connection, version
+    finally:
+        await connection.close()
+
+
+def _unusable(path: Path | str, error: sqlite3.Error) -> UnusableDatabase:
+    damaged = not isinstance(error, sqlite3.OperationalError)
+    remedy = "Restore it from a backup." if damaged else "Check that it exists, its permissions and the disk."
+    return UnusableDatabase(f"Can't open {path}: {error}. {remedy}")
