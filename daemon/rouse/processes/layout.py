@@ -30,8 +30,13 @@ def attempt_folder(config: Config, run: str, step: str, visit: int, attempt: int
     return run_folder(config, run) / _file_name(f"{step}.{visit}.{attempt}")
 
 
+def home_folder(config: Config, run: str) -> Path:
+    """The home that a run's sandboxed commands share."""
+    return run_folder(config, run) / "home"
+
+
 def conversation_folder(config: Config, run: str, step: str, visit: int) -> Path:
-    """A preset agent's home for one visit, which its attempts share so that they can resume."""
+    """An agent's home for one visit, which its attempts share so that they can resume."""
     return run_folder(config, run) / _file_name(f"{step}.{visit}.home")
 
 
