@@ -170,7 +170,7 @@ def of_check_run(run: Json) -> Iterator[Fact]:
         )
 
 
-def of_workflow_run(run: Json) -> Iterator[Fact]:
+def of_workflow_run(run: Json) -> Iterator[WorkflowRun]:
     if (sha := fields.shaped(SHA, run, "head_sha")) and (run_id := fields.number(run, "id")):
         yield WorkflowRun(
             sha=sha,

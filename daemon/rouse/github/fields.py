@@ -65,3 +65,16 @@ def instant(value: Json, *keys: str) -> int:
             if 0 < found < 2**47:
                 return found
     return 0
+
+
+def check_sha(sha: str) -> str:
+    """A commit that a workflow names, as GitHub writes it."""
+    if not SHA.fullmatch(sha.lower()):
+        raise Invalid(f'"{sha[:80]}" is not a commit. Give its full SHA: a branch or a short one can move.')
+    return sha.lower()
+
+
+def check_repo(repo: str) -> str:
+    if not REPO.fullmatch(repo):
+        raise Invalid(f'"{repo[:80]}" is not a repository on GitHub. Write it as owner/name.')
+    return repo
