@@ -1,0 +1,68 @@
+"""`github/merge`: merges one named commit of a pull request, or nothing."""
+
+from typing import Literal
+
+from rouse.core.errors import Unavailable
+from rouse.core.jobs import Report
+from rouse.core.values import Json
+from rouse.github import fields
+from rouse.github.actions.call import Arguments, Call, Number
+from rouse.github.client import Refused
+from rouse.github.survey import get_pull
+
+_METHODS = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}
+
+
+class Merge(Arguments, frozen=True, kw_only=True):
+    number: Number
+    sha: str
+    method: Literal["merge", "squash", "rebase"] | None = None
+
+
+async def merge(call: Call, given: Merge) -> Report:
+    sha = fields.check_sha(given.sha)
+    return await call.persist(lambda: _merge(call, given, sha))
+
+
+async def _merge(call: Call, given: Merge, sha: str) -> Report:
+    name = f"{call.repo}#{given.number}"
+    if ended := _ended(await get_pull(call.client, call.repo, given.number), name, sha):
+        return ended
+    request = {"sha": sha, "merge_method": given.method or await _allowed_method(call)}
+    try:
+        merged = await call.send(
+            "PUT", "/pulls/{number}/merge", "Contents: write", request, number=given.number
+        )
+    except Refused as refusal:
+        if refusal.status == 409:
+            return _moved(name, sha)
+        if refusal.status != 405:
+            raise
+        if refusal.said.startswith(("Base branch was modified", "Merge already in progress")):
+            raise Unavailable(f"{name} can't be merged yet ({refusal.said}).") from None
+        return _ended(await get_pull(call.client, call.repo, given.number), name, sha) or Report(
+            outcome="not_mergeable",
+            error=f"{name} can't be merged ({refusal.said}). Look at its conflicts and the branch's rules.",
+        )
+    return Report(outcome="success", result={"sha": fields.text(merged, "sha")})
+
+
+def _ended(pull: Json, name: str, sha: str) -> Report | None:
+    if fields.text(pull, "state") != "closed":
+        return None
+    if not fields.flag(pull, "merged"):
+        return Report(outcome="not_mergeable", error=f"{name} is closed. Reopen it, then retry.")
+    if fields.text(pull, "head", "sha") != sha:
+        return _moved(name, sha)
+    return Report(outcome="success", result={"sha": fields.text(pull, "merge_commit_sha")})
+
+
+def _moved(name: str, sha: str) -> Report:
+    return Report(
+        outcome="head_moved", error=f"The head of {name} is not {sha[:12]}, so Rouse merged nothing."
+    )
+
+
+async def _allowed_method(call: Call) -> str:
+    repository = await call.get("", "Metadata: read")
+    return next((name for name, key in _METHODS.items() if fields.flag(repository, key)), "merge")
