@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.daemon import Daemon
+from tests.support.rig import Rig
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -16,3 +19,21 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"CI has every part, so a skip is a failure: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    """Every test that uses it also shows that the cached rows equal the fold."""
+    rig = Rig(tmp_path)
+    await rig.open()
+    yield rig
+    await rig.close()
+    assert await rig.differences() == []
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """Not yet started, so that the test can first give it workflows and settings."""
+    daemon = Daemon(tmp_path)
+    yield daemon
+    daemon.close()

@@ -90,3 +90,5 @@ type Request = Answered | Cancel | Pause | Resume | Retry
 """What a person asks for, which may be refused."""
 
 type Stimulus = Heard | Due | Granted | Reported | Judged | Progressed | ChildFinished | Request
+
+CONTROLS: dict[str, Request] = {"cancel": Cancel(), "pause": Pause(), "resume": Resume()}

@@ -13,6 +13,8 @@ from rouse.core.errors import RouseError
 
 type Row = tuple[Any, ...]
 
+StoreError = sqlite3.Error
+
 _BUSY_SECONDS = 2  # well inside the 10 s in which GitHub wants an answer
 
 
@@ -99,3 +101,8 @@ def _unusable(path: Path | str, error: sqlite3.Error) -> UnusableDatabase:
     damaged = not isinstance(error, sqlite3.OperationalError)
     remedy = "Restore it from a backup." if damaged else "Check that it exists, its permissions and the disk."
     return UnusableDatabase(f"Can't open {path}: {error}. {remedy}")
+
+
+def is_outage(error: Exception) -> bool:
+    """A full disk, a lock or damage: the trouble of the store, and not of what was being stored."""
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)

@@ -97,14 +97,16 @@ async def load(db: Source, ids: Collection[str]) -> dict[str, Stored]:
         """
         SELECT asked.value, CAST(snapshots.body AS BLOB), (
             SELECT CAST(group_concat(body) AS BLOB) FROM (
-                SELECT body FROM records WHERE run = asked.value AND n > ifnull(snapshots.length, 0) ORDER BY n
+                SELECT body FROM records
+                WHERE run = asked.value AND n > ifnull(snapshots.length, 0) ORDER BY n
             )
         )
-        FROM json_each(?) AS asked LEFT JOIN snapshots ON snapshots.run = asked.value
+        FROM json_each(?) AS asked CROSS JOIN runs ON runs.id = asked.value
+        LEFT JOIN snapshots ON snapshots.run = asked.value
         """,
         (encode(list(ids)).decode(),),
     )
-    return {run: Stored(snapshot or b"", tail or b"") for run, snapshot, tail in rows if snapshot or tail}
+    return {run: Stored(snapshot or b"", tail or b"") for run, snapshot, tail in rows}
 
 
 async def log(db: Source, run: str, after: int = 0, limit: int = -1) -> list[Record]:

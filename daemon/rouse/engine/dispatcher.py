@@ -1,0 +1,72 @@
+"""Keeps one task for each attempt that the log says is alive. A restart takes the same path as a launch."""
+
+import asyncio
+from functools import partial
+from typing import NamedTuple
+
+import structlog
+
+from rouse.core import stimuli
+from rouse.core.jobs import Order, Report
+from rouse.core.schedule import order_for
+from rouse.engine.batch import Batch
+from rouse.engine.loader import Held
+from rouse.engine.worker import Worker
+from rouse.engine.writer import Writer
+
+log = structlog.get_logger()
+
+
+class Attempt(NamedTuple):
+    order: Order
+    stop: asyncio.Event
+    task: asyncio.Task[None]
+
+
+class Dispatcher:
+    def __init__(self, worker: Worker, writer: Writer) -> None:
+        self._worker = worker
+        self._writer = writer
+        self.attempts: dict[tuple[str, str, int, int], Attempt] = {}
+
+    def follow(self, held: Held, *, adopting: bool = False) -> None:
+        """Launches or stops whatever a committed run asks for."""
+        run = held.run
+        for name, alive in run.alive.items():
+            key = run.id, name, alive.visit, alive.attempt
+            if key not in self.attempts:
+                order, stop = order_for(held.workflow, run, name, adopted=adopting), asyncio.Event()
+                task = asyncio.create_task(self._attend(order, stop))
+                task.add_done_callback(lambda _, key=key: self.attempts.pop(key))  # type: ignore[misc]
+                self.attempts[key] = Attempt(order, stop, task)
+                if adopting:
+                    log.info(
+                        "attempt.adopted", run=run.id, step=name, visit=alive.visit, attempt=alive.attempt
+                    )
+            if alive.stopping:
+                self.attempts[key].stop.set()
+
+    async def read_results(self) -> None:
+        """Records the attempts that ended while no daemon was watching."""
+        if ended := [each.task for each in self.attempts.values() if self._worker.has_ended(each.order)]:
+            await asyncio.wait(ended)
+
+    async def let_go(self) -> None:
+        tasks = [each.task for each in self.attempts.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _attend(self, order: Order, stop: asyncio.Event) -> None:
+        try:
+            await self._record(order, await self._worker.perform(order, stop))
+        except Exception as error:
+            log.error("attempt.crashed", run=order.run, step=order.step, exc_info=error)
+            why = (
+                f"Rouse could not carry out the attempt ({type(error).__name__}). Its log has the traceback."
+            )
+            await self._record(order, Report(outcome="failure", error=why))
+
+    async def _record(self, order: Order, report: Report) -> None:
+        news = stimuli.Reported(order.step, order.visit, order.attempt, report)
+        await self._writer.insist(partial(Batch.decide, run_id=order.run, stimulus=news), run=order.run)

@@ -1,0 +1,101 @@
+"""What one run's records ask of the rest of a batch: past events to hear, and child runs to tend."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rouse.core import records, stimuli
+from rouse.core.errors import Invalid, NotFound
+from rouse.core.subscriptions import ForEvent
+from rouse.core.workflow import Child
+from rouse.engine.loader import Held
+from rouse.store import events as stored_events
+
+if TYPE_CHECKING:
+    from rouse.engine.batch import Batch
+
+_PAGE = 200
+
+
+def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
+    run = held.run
+    for record in new:
+        match record:
+            case records.Subscribed(subscriptions=subscriptions):
+                if any(
+                    isinstance(each, ForEvent) and each.after < batch.cursor
+                    for each in subscriptions.values()
+                ):
+                    # First, so that no newer event gets in before an older one.
+                    batch.later(partial(_look_back, batch, run.id, record), first=True)
+            case records.ChildStarted():
+                batch.later(partial(_start_child, batch, held, record))
+            case records.ChildrenStopped():
+                batch.later(partial(_cancel_children, batch, run.id, record.children))
+            case records.RunEnded() if parent := run.origin.parent:
+                news = stimuli.ChildFinished(
+                    step=parent.step,
+                    index=parent.index,
+                    child=run.id,
+                    status=record.status,
+                    output=record.output,
+                    error=record.error,
+                    cost_usd=run.cost_usd or None,
+                )
+                batch.later(partial(_tell_parent, batch, parent.run, news))
+
+
+async def _look_back(batch: Batch, run_id: str, record: records.Subscribed) -> None:
+    """Offers a wait the events recorded between where it listens from and now, oldest first."""
+    wanted = [each for each in record.subscriptions.values() if isinstance(each, ForEvent)]
+    seen = 0
+    while True:
+        pages = [await stored_events.since(batch.tx, each, max(each.after, seen), _PAGE) for each in wanted]
+        events = sorted({event.seq: event for page in pages for event in page}.items())[:_PAGE]
+        for seq, event in events:
+            if batch.held[run_id].run.steps[record.step].subscriptions is not record.subscriptions:
+                return
+            for effect in await batch.tell(run_id, stimuli.Heard(event, record.step)):
+                await stored_events.add_effect(batch.tx, seq, effect)
+        if len(events) < _PAGE:
+            return
+        seen = events[-1][0]
+
+
+async def _start_child(batch: Batch, parent: Held, record: records.ChildStarted) -> None:
+    run = batch.held[parent.run.id].run
+    action, children = parent.workflow.steps[record.step].action, run.steps[record.step].children
+    assert isinstance(action, Child)
+    if not children or children.runs.get(record.index) != record.child or record.index in children.errors:
+        return  # stopped before it could start
+    depth = run.origin.parent.depth + 1 if run.origin.parent else 1
+    try:
+        batch.start(
+            batch.world.catalog.find(action.workflow),
+            children.inputs[record.index],
+            run_id=record.child,
+            parent=records.Parent(run.id, record.step, record.index, depth),
+            chain=(*run.origin.chain, run.workflow),
+            budget_usd=run.budget_left,
+        )
+    except (Invalid, NotFound) as error:
+        news = stimuli.ChildFinished(
+            step=record.step,
+            index=record.index,
+            child=record.child,
+            status="failed",
+            error=f"not started: {error}",
+        )
+        await batch.decide(run.id, news)
+
+
+async def _cancel_children(batch: Batch, parent: str, children: Sequence[str]) -> None:
+    await batch.load(children)
+    for child in children:
+        if (held := batch.held.get(child)) and not held.run.ended:
+            await batch.decide(child, stimuli.Cancel(f"Stopped by its parent, run {parent}"))
+
+
+async def _tell_parent(batch: Batch, parent: str, news: stimuli.ChildFinished) -> None:
+    if await batch.get(parent):
+        await batch.decide(parent, news)

@@ -1,0 +1,49 @@
+"""The state folder: private, and held by one daemon at a time."""
+
+import fcntl
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rouse.config import Config
+from rouse.core.errors import Conflict, Invalid
+
+
+@contextmanager
+def hold_state_dir(config: Config) -> Iterator[str]:
+    """Gives the API's token, which is made on first use."""
+    folder = config.state_dir
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise Invalid(
+            f"Can't use state_dir {folder}: {error.strerror}. Choose a folder that Rouse may write."
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(
+                f"Another Rouse daemon is using {folder}. Stop it, or choose another state_dir."
+            ) from None
+        # Touching a new database sets its mode, which SQLite gives to its other files too.
+        for path in (config.database, config.token_file):
+            if not path.exists():
+                path.touch(mode=0o600)
+        yield _token(config.token_file)
+
+
+def _token(path: Path) -> str:
+    if not (token := path.read_text().strip()):
+        token = secrets.token_urlsafe(32)
+        path.write_text(token + "\n")
+    return token
+
+
+def publish_address(config: Config, url: str) -> None:
+    """Tells the CLI where the daemon listens, which the config alone can't say for port 0."""
+    draft = config.state_dir / "url.new"
+    draft.write_text(url + "\n")
+    draft.replace(config.state_dir / "url")
