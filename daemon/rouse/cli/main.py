@@ -1,20 +1,69 @@
-"""The rouse command."""
+"""The rouse command. A command's module is imported only when it runs, so that the rest start quickly."""
 
-from pathlib import Path
+import importlib
+import io
+import sys
+from typing import Any
 
 import click
 
+from rouse.cli.options import config_option
+from rouse.cli.text import plain
+from rouse.core.errors import RouseError, did_you_mean
 
-@click.group()
+# By section of the help: a command's name, its module in this package, and its line.
+# The module has a click command under that name.
+COMMANDS = {
+    "Set up": {
+        "serve": ("serve", "Run the daemon."),
+    },
+    "Write workflows": {},
+    "Start and follow runs": {},
+    "Steer runs": {},
+    "Look after the data": {},
+}
+
+_MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f'There is no command "{plain(cmd_name)}".{did_you_mean(cmd_name, _MODULES)}')
+        module = importlib.import_module(f"rouse.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command if any(each.name == "config" for each in command.params) else config_option(command)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, (_, line) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RouseError as error:
+            raise click.ClickException(plain(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(plain(f"{where}{error.strerror or error}.")) from None
+
+
+@click.group("rouse", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@config_option
+@click.version_option(package_name="roused", message="rouse %(version)s")
 def main() -> None:
     """Durable workflows of coding agents."""
-
-
-@main.command()
-@click.option("--config", type=click.Path(path_type=Path))
-def serve(config: Path | None) -> None:
-    """Run the daemon."""
-    from rouse import app
-    from rouse.config import find_config, load_config
-
-    app.serve(load_config(find_config(config)))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

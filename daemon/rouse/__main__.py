@@ -1,0 +1,5 @@
+"""`python -m rouse`."""
+
+from rouse.cli.main import main
+
+main(prog_name="rouse")

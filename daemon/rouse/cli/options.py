@@ -1,0 +1,47 @@
+"""The options that commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rouse.config import Config
+
+_CONFIG = "rouse.config"
+
+
+def _keep_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        ctx.meta[_CONFIG] = path
+
+
+# The group gives this to every command, so none declares it.
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path, readable=False),
+    expose_value=False,
+    callback=_keep_config,
+    help="The config file. Default: $ROUSE_CONFIG, else ./rouse.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def named_config() -> Path | None:
+    """What `--config` gave, before or after the command's name."""
+    path: Path | None = click.get_current_context().meta.get(_CONFIG)
+    return path
+
+
+def config_path() -> Path | None:
+    """The file that `find_config` finds, without the time that importing pydantic takes."""
+    if named := named_config() or os.environ.get("ROUSE_CONFIG"):
+        return Path(named)
+    return default if (default := Path("rouse.toml")).exists() else None
+
+
+def current_config() -> Config:
+    from rouse.config import load_config
+
+    return load_config(config_path())
