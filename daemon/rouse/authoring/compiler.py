@@ -1,11 +1,12 @@
 """Compiles a workflow's text into the core's objects, or refuses it with every problem at once."""
 
+import difflib
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from rouse.authoring import results, teams
 from rouse.authoring.context import Context, Surroundings, bounded_duration, in_order
-from rouse.authoring.document import read_document
+from rouse.authoring.document import Path, read_document
 from rouse.authoring.expressions.checker import Names, constant, mapping_expr
 from rouse.authoring.graph import check_graph
 from rouse.authoring.models import WorkflowSpec, WorkspaceSpec
@@ -15,11 +16,13 @@ from rouse.authoring.sections.triggers import compile_trigger
 from rouse.authoring.structure import read_structure
 from rouse.authoring.types import ANY, INTEGER, STRING, Type, marked, nullable
 from rouse.core import limits
-from rouse.core.errors import Invalid
+from rouse.core.errors import EvaluationError, Invalid
 from rouse.core.jobs import Workspace
 from rouse.core.workflow import Channel, Definition, Step, Value, Workflow
 
 __all__ = ["Compiled", "Surroundings", "compile_definition"]
+
+_EDGES = ("needs", "next", "catch")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,11 @@ def compile_definition(definition: Definition, surroundings: Surroundings | None
     document = read_document(definition.text, definition.format, definition.filename)
     context = Context(document, surroundings, definition.posted)
     spec = read_structure(context)
-    workflow = spec and _workflow(context, spec)
+    workflow = None
+    try:
+        workflow = _workflow(context, spec) if spec else None
+    except EvaluationError as error:  # from a literal, which is worked out while loading
+        context.refuse((), str(error))
     if context.problems or workflow is None:
         raise Invalid(*in_order(context.problems))
     return Compiled(workflow, in_order(context.warnings))
@@ -57,7 +64,7 @@ def _workflow(context: Context, spec: WorkflowSpec) -> Workflow:
         steps,
         spec.start,
         never_release={name for name, step in spec.steps.items() if never_releases(step)},
-        whole=not context.is_damaged("steps") and not context.is_damaged("start"),
+        whole=not any(map(_may_hold_edges, context.cut)),
     )
     for path, message in graph.problems:
         context.refuse(path, message)
@@ -83,6 +90,15 @@ def _workflow(context: Context, spec: WorkflowSpec) -> Workflow:
             cause = "this holds outsiders' text, which the child's prompts won't mark as untrusted."
             context.warn(at, f"{cause} Pass a number or an id, and let the child read the text itself.")
     return workflow
+
+
+def _may_hold_edges(path: Path) -> bool:
+    """Whether a part that was refused may have connected steps, as a misspelt "needs" does."""
+    match path:
+        case ("steps", _, str(key), *_):
+            return key in _EDGES or bool(difflib.get_close_matches(key[:80], _EDGES, cutoff=0.5))
+        case _:
+            return path[0] in ("steps", "start")
 
 
 def _channels(context: Context, spec: WorkflowSpec) -> tuple[dict[str, Channel], dict[str, Type]]:

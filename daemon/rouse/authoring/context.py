@@ -48,10 +48,12 @@ class Context:
         self.posted = posted
         self.problems: dict[str, int] = {}  # each with its line
         self.warnings: dict[str, int] = {}
+        self._refusals = 0
         self.flows = Flows()
         self.handed_to_children: list[
             tuple[Path, frozenset[str]]
         ] = []  # the origins of what agents there see
+        self.cut: list[Path] = []
         self._damaged: set[Path] = set()
         # The compiler fills these in before it turns to the steps.
         self.workflow_name = ""
@@ -63,7 +65,8 @@ class Context:
 
     def refuse(self, path: Path, message: str, within: int = 0) -> None:
         self._note(self.problems, path, message, within)
-        if len(self.problems) > self.MAX_PROBLEMS:
+        self._refusals += 1
+        if self._refusals > self.MAX_PROBLEMS:
             raise Invalid(*in_order(self.problems), f"{self.document.filename}: more problems may follow.")
 
     def warn(self, path: Path, message: str) -> None:
@@ -80,6 +83,7 @@ class Context:
 
     def damage(self, path: Path) -> None:
         """This part was refused and cut out."""
+        self.cut.append(path)
         self._damaged.update(path[:length] for length in range(len(path) + 1))
 
     def is_damaged(self, *path: str | int) -> bool:
@@ -110,9 +114,8 @@ class Context:
     def attempt[T](self, path: Path, work: Callable[[], T]) -> T | None:
         try:
             return work()
-        except (Invalid, EvaluationError) as error:
-            for problem in str(error).splitlines():
-                self.refuse(path, problem)
+        except Invalid as error:
+            self.refuse(path, str(error))
             return None
 
     def duration(self, path: Path, text: str, *, least: int = 1) -> int:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import yaml
-from yaml.cyaml import CParser
 
 from rouse.core import limits
 from rouse.core.errors import Invalid
@@ -33,6 +32,7 @@ _NUMBER = re.compile(
 )
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]++')
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"nested more than {limits.NESTING} levels deep. Flatten it."
 _QUOTE_IT = 'Check the indentation, and put quotes around text that holds ": ", "{" or "${{ }}".'
 
 # A "plain" scalar still needs its type; a "block" is text that starts on the next line.
@@ -101,7 +101,7 @@ def _json_tokens(text: str) -> Iterator[_Token]:
     except json.JSONDecodeError as error:
         raise _Stop(error.lineno, f"not valid JSON: {error.msg} (column {error.colno}).") from None
     except RecursionError:
-        raise _Stop(1, f"nested more than {limits.NESTING} levels deep. Flatten it.") from None
+        raise _Stop(1, _TOO_DEEP) from None
     line = 1
     for match in _JSON_TOKEN.finditer(text):
         match match[0]:
@@ -126,9 +126,11 @@ def _json_tokens(text: str) -> Iterator[_Token]:
 
 def _yaml_events(text: str) -> Iterator[yaml.Event]:
     try:
-        yield from iter(CParser(text).get_event, None)
+        yield from iter(yaml.CBaseLoader(text).get_event, None)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting" in (error.problem or ""):
+            raise _Stop(line, _TOO_DEEP) from None
         begun = error.context_mark.line + 1 if error.context_mark else line
         context = f" {error.context} from line {begun}" if begun != line else ""
         tabs = "\t" in "".join(text.split("\n", line)[line - 1 : line])
@@ -200,7 +202,7 @@ class _Builder:
     def _value(self, token: _Token, path: Path) -> Json:
         kind, text, line = token
         if len(path) > limits.NESTING:
-            raise _Stop(line, f"nested more than {limits.NESTING} levels deep. Flatten it.")
+            raise _Stop(line, _TOO_DEEP)
         if kind == "{":
             return self._mapping(path)
         if kind == "[":

@@ -105,7 +105,7 @@ class _Layout:
         for name, routes in self.routes.items():
             for path, target in routes:
                 if self.below[name] & self.bit[target]:
-                    cause = f'"{target}" is below "{name}", and would wait for a release that this route withholds'
+                    cause = f'"{target}" is below "{name}", which releases nobody when it routes'
                     yield path, f'{cause}. Go to "continue", and give the steps to skip an "if".'
 
     def bad_start(self, start: Sequence[str], *, given: bool) -> list[Finding]:
@@ -114,12 +114,9 @@ class _Layout:
         if not start and given:
             return [(("start",), "it is empty. Name the first steps, or remove it.")]
         if not start:
-            return [
-                (
-                    ("steps",),
-                    'each step has needs or is named by a route, so none starts. Add "start: [STEP]".',
-                )
-            ]
+            first = next(name for name, step in self.steps.items() if not step.needs)
+            cause = "each has needs or is named by a route, so none starts."
+            return [(("steps",), f'{cause} Name the first, as in "start: [{first}]".')]
         return [
             (("start",), f'"{name}" has needs, so it can\'t be first. Name the steps that it needs.')
             for name in start

@@ -37,7 +37,7 @@ Script = Annotated[
     str | list[Any],
     _accept("a script in quotes or a list of arguments", str, list, schema=str | list[str | float | bool]),
 ]
-Declaration = Annotated[Any, WithJsonSchema({"description": "a type"})]
+Declaration = Annotated[Any, WithJsonSchema({"x-declaration": True})]
 
 
 class Spec(BaseModel):
@@ -212,7 +212,7 @@ class StepSpec(Attempted):
     needs: Names = Field(default_factory=list)
     """The steps that must all release this one before it starts."""
     if_: Condition | None = Field(None, alias="if")
-    """A bare expression. If false, the action and `set` are skipped, and the step goes on as after success."""
+    """A bare expression. If false, the action and `set` are skipped; the step goes on as after success."""
     set: dict[str, Any] = Field(default_factory=dict)
     """Updates to apply on success, by channel. Texts in them are templates, which also see `result`."""
     next: Routes | None = None

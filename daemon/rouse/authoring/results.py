@@ -65,7 +65,7 @@ CHECKS = Ending(
 
 
 def agent(members: Iterable[str] = ()) -> Ending:
-    fields = {"summary": STRING, "cost_usd": NUMBER, "tokens": ANY}
+    fields = {"summary": STRING, "cost_usd": NUMBER, "tokens": INTEGER}
     if members := tuple(members):
         fields["pass"] = record({"to": one_of(members), "message": STRING})
     return Ending(record(fields), _PROCESS)

@@ -13,6 +13,7 @@ from rouse.core import limits
 from rouse.core.errors import did_you_mean
 from rouse.core.values import Json
 
+_MOST = {"steps": ("steps", limits.STEPS), "state": ("channels", 1000), "on": ("triggers", 1000)}
 _EXPECTED = {
     "string_type": "text",
     "int_type": "an integer",
@@ -30,11 +31,10 @@ def read_structure(context: Context) -> WorkflowSpec | None:
         found = "the file is empty" if data is None else f"the file holds {show(data)}"
         context.refuse((), f'{found}. A workflow is a mapping with "name" and "steps".')
         return None
-    if isinstance(steps := data.get("steps"), dict) and len(steps) > limits.STEPS:
-        context.refuse(
-            ("steps",), f"{len(steps)} steps, but the limit is {limits.STEPS}. Move some to child runs."
-        )
-        return None
+    for key, (noun, limit) in _MOST.items():
+        if isinstance(section := data.get(key), dict | list) and len(section) > limit:
+            context.refuse((key,), f"{len(section)} {noun}, but the limit is {limit}. Split the workflow up.")
+            return None
     first = True
     while True:
         try:
@@ -42,8 +42,7 @@ def read_structure(context: Context) -> WorkflowSpec | None:
         except ValidationError as failure:
             errors = failure.errors(include_url=False)
         for error in errors if first else ():  # later rounds only find what the cutting caused
-            if len(context.problems) <= context.MAX_PROBLEMS:
-                context.refuse(*_explain(error))
+            context.refuse(*_explain(error))
         first = False
         for error in errors:
             if not (path := _cut(data, error["loc"][:-1] if error["type"] == "missing" else error["loc"])):

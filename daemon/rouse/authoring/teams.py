@@ -44,7 +44,8 @@ def expand_team(
     action = Team(entry=f"{team.name}.{entry}", members=tuple(names.values()), max_turns=max_turns)
     steps = [replace(team, action=action)]
     for name, member in members.items():
-        assert isinstance(agent := member.action, Agent)
+        agent = member.action
+        assert isinstance(agent, Agent)
         route = router or Router(_requested, agent.pass_to)
         steps.append(
             replace(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal
 
 from rouse.core.errors import did_you_mean
@@ -15,7 +15,7 @@ OUTSIDE = "outside"
 """The origin of outsiders' text. Every other origin is a channel, written `state.NAME`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Type:
     kind: Kind
     item: Type | None = None  # of a list
@@ -24,6 +24,13 @@ class Type:
     options: tuple[Json, ...] = ()  # if any, the only values that it can have
     nullable: bool = False  # heeded where values are checked; an expression may always give null
     origins: frozenset[str] = frozenset()  # where the text in it comes from
+
+    @cached_property
+    def all_origins(self) -> frozenset[str]:
+        """With those of its parts. Numbers and fixed choices carry no text."""
+        if self.options or self.kind not in ("string", "list", "object", "any"):
+            return frozenset()
+        return self.origins | origins_of(*self.fields.values(), self.item or NULL)
 
 
 STRING = Type("string")
@@ -105,12 +112,7 @@ def marked(type: Type, origins: frozenset[str]) -> Type:
 
 
 def origins_of(*types: Type) -> frozenset[str]:
-    """Where any text in values of these types comes from. Numbers and fixed choices carry none."""
-    found: frozenset[str] = frozenset()
-    for type in types:
-        if type.kind in ("string", "list", "object", "any") and not type.options:
-            found |= type.origins | origins_of(*type.fields.values(), *([type.item] if type.item else []))
-    return found
+    return frozenset[str]().union(*(type.all_origins for type in types))
 
 
 def item_of(type: Type) -> Type:
@@ -123,7 +125,7 @@ def either(*types: Type) -> Type:
 
 
 def _either(a: Type, b: Type) -> Type:
-    if a.kind == "null" or b.kind == "null":
+    if a is b or a.kind == "null" or b.kind == "null":
         return b if a.kind == "null" else a
     if a.kind != b.kind:
         return NUMBER if a.kind in NUMERIC and b.kind in NUMERIC else Type("any", origins=origins_of(a, b))

@@ -99,7 +99,8 @@ def mapping_expr(fields: Mapping[str, Expr]) -> Expr:
 def text_expr(value: Expr) -> Expr:
     needed = value.needed(purpose="text")
     type = marked(STRING, origins_of(value.type))
-    return Expr(lambda frame: frame.weigh(as_text(needed(frame))), type, value.text, value.constant)
+    constant = value.constant and value.type.kind != "null"
+    return Expr(lambda frame: frame.weigh(as_text(needed(frame))), type, value.text, constant)
 
 
 def concatenated(pieces: Sequence[Expr], text: str) -> Expr:

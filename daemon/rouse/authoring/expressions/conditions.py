@@ -93,7 +93,7 @@ class _Capturing(Checker):
         return replace(value, run=recall)
 
     def is_captured(self, node: nodes.Node) -> bool:
-        """Whether this is a path into the run, or the length or an end of one, that the event has no part in."""
+        """Whether this is a fixed path into the run, or the length or an end of one."""
         if isinstance(node, nodes.Filter) and node.name in ("length", "count", "first", "last") and node.node:
             node = node.node
         while isinstance(node, nodes.Getattr | nodes.Getitem):

@@ -152,7 +152,7 @@ def _number(convert: Callable[[Json], Json]) -> Callable[[Json, Json], Json]:
     def number(value: Json, default: Json) -> Json:
         try:
             return bounded(convert(value))
-        except ValueError:
+        except ValueError, OverflowError:
             if default is None:
                 raise Unusable(f"can't convert {show(value)}. Give a fallback, as in int(0).") from None
             return default
@@ -285,6 +285,10 @@ TESTS: dict[str, Function] = {
     "equalto": COMPARISONS["=="],
     "eq": COMPARISONS["=="],
     "ne": COMPARISONS["!="],
+    "lt": COMPARISONS["<"],
+    "le": COMPARISONS["<="],
+    "gt": COMPARISONS[">"],
+    "ge": COMPARISONS[">="],
     **COMPARISONS,
 }
 

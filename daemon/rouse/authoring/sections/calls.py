@@ -68,6 +68,6 @@ def _check_child(context: Context, path: Path, name: str, given: dict[str, Expr]
         return
     for key in check_input_names(context, (*path, "with"), given, channels):
         at, value = (*path, "with", key), given[key]
-        context.fit(at, value, update_type(channels[key], value.type))
+        context.fit(at, value, update_type(channels[key], value.type, as_input=True))
         if has_agents:
             context.handed_to_children.append((at, origins_of(value.type)))

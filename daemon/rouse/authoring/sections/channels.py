@@ -81,17 +81,20 @@ def _reducer(
     return reduce
 
 
-def compile_update(context: Context, path: Path, name: str, value: Json, names: Names) -> Expr:
+def compile_update(
+    context: Context, path: Path, name: str, value: Json, names: Names, *, as_input: bool = False
+) -> Expr:
     """A value for one of this workflow's channels."""
     compiled = context.data(path, value, names)
     context.flows.add(origins_of(compiled.type), name)
-    return context.fit(path, compiled, update_type(context.channels[name], compiled.type))
+    return context.fit(path, compiled, update_type(context.channels[name], compiled.type, as_input=as_input))
 
 
-def update_type(channel: Channel, given: Type) -> Type:
+def update_type(channel: Channel, given: Type, *, as_input: bool) -> Type:
     match channel.update:
         case TypeShape(type=type):
-            return type
+            # As an input, null asks for the default.
+            return nullable(type) if as_input and not channel.required else type
         case BatchShape(item=item, batch=batch):
             return batch.type if "list" in (given.kind, item.type.kind) else item.type
         case _:
@@ -115,5 +118,8 @@ def compile_input(context: Context, path: Path, given: dict[str, Json], names: N
     """A trigger's input."""
     known = check_input_names(context, path, given, context.channels)
     return mapping_expr(
-        {name: compile_update(context, (*path, name), name, given[name], names) for name in known}
+        {
+            name: compile_update(context, (*path, name), name, given[name], names, as_input=True)
+            for name in known
+        }
     )

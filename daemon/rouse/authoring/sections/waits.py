@@ -112,6 +112,8 @@ def _check_types(context: Context, path: Path, spec: EventSpec) -> None:
         context.refuse((*path, "source"), "it is empty. Name the sender, such as github.")
     if not spec.type or not all(spec.type):
         context.refuse((*path, "type"), "it is empty. Name at least one type of event.")
+    if len(context.warnings) > context.MAX_PROBLEMS:
+        return
     around = context.surroundings
     if around and spec.source not in (sources := [GITHUB, ROUSE, *around.sources]):
         cause = f"no source {show(spec.source)} is configured, so its events can come only through the API."
