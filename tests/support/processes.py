@@ -2,18 +2,23 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 from rouse.config import load_config, load_secrets
 from rouse.core.jobs import AgentJob, CommandJob, Order
+from rouse.core.values import encode
 from rouse.processes import layout
 from rouse.processes.launcher import Processes
 from rouse.processes.wrapper import Files
+from tests.support.parts import ROOT
 
 
 class Bench:
     def __init__(self, folder, config="", files=None):
         self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
         for name, text in {"rouse.toml": config, **(files or {})}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
@@ -52,6 +57,12 @@ class Bench:
     def start(self, order):
         stop = asyncio.Event()
         return asyncio.create_task(self.processes.perform(order, stop)), stop
+
+    def daemon(self, order, uid=None, **options):
+        """Another process that performs the order and prints its report."""
+        script = ROOT / "tests/processes/stand_in_daemon.py"
+        argv = [sys.executable, script, self.config.path, encode(order), *([str(uid)] if uid else [])]
+        return subprocess.Popen(argv, stdout=subprocess.PIPE, **options)
 
     def files(self, order):
         return Files(layout.attempt_folder(self.config, order.run, order.step, order.visit, order.attempt))

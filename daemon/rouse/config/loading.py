@@ -79,7 +79,8 @@ def _describe(problem: ErrorDetails) -> str:
         key=key, msg=problem["msg"], **problem.get("ctx", {})
     )
     value = problem["input"]
-    if isinstance(value, dict) or where[-1] == "[key]" or (where[0] == "secrets" and len(where) < 3):
+    private = problem["type"] == "model_type" or "env" in where or ("@" in str(value) and key.endswith("url"))
+    if private or isinstance(value, dict) or where[-1] == "[key]":
         return f"{key}: {remedy}"
     return f"{key}: {json.dumps(value, default=str, ensure_ascii=False)[:80]} is not allowed. {remedy}"
 

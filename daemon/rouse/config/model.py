@@ -45,7 +45,11 @@ def _secret_path(value: object, info: ValidationInfo) -> Path:
 def _command(argv: list[str], info: ValidationInfo) -> list[str]:
     if not argv or not argv[0]:
         raise ValueError('Name the program first, as in ["./my-agent", "--quiet"].')
-    return [str(_path(argv[0], info)), *argv[1:]] if "/" in argv[0] else argv
+    program = str(_path(argv[0], info)) if "/" in argv[0] else argv[0]
+    return [
+        program,
+        *(str(_path(word, info)) if word.startswith(("./", "../")) else word for word in argv[1:]),
+    ]
 
 
 def _duration(value: object) -> int:

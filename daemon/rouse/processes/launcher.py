@@ -1,17 +1,21 @@
 """Carries out the orders that need a process: starts or adopts it, and reports how it ended."""
 
 import asyncio
+import shutil
 from pathlib import Path
 
-from rouse.config import Config, Profile, Secrets
+from msgspec.structs import replace
+
+from rouse.config import Config, Secrets
 from rouse.core import limits
-from rouse.core.errors import Invalid, did_you_mean
+from rouse.core.errors import Invalid
 from rouse.core.jobs import AgentJob, CommandJob, Order, Report
-from rouse.processes import environment, layout, output, reports, sandbox
+from rouse.processes import agents, environment, layout, output, reports, sandbox
 from rouse.processes.executor import Executor
 from rouse.processes.layout import Workdir
 from rouse.processes.local import LocalExecutor
 from rouse.processes.masking import Masker
+from rouse.processes.presets import PRESETS
 from rouse.processes.wrapper import Files, Launch, size, wrap
 
 _SMALL = 32 * limits.KIB  # so little is read faster than a thread is woken
@@ -45,7 +49,7 @@ class Processes:
             await self._executor.supervise(files, None, stop)
         elif not stop.is_set():
             try:
-                await self._executor.supervise(files, self._prepare(order, files, workdir), stop)
+                await self._launch(order, files, workdir, stop)
             except Invalid as error:
                 return Report(outcome="failure", error=self._masker.text(str(error)))
             except OSError as error:
@@ -53,7 +57,7 @@ class Processes:
                 remedy = "Check the disk, the permissions of state_dir and the daemon's limits."
                 return Report(outcome="failure", error=f"It could not be started ({cause}). {remedy}")
         stopped = stop.is_set()
-        if files.output_size() + size(files.updates) < _SMALL:
+        if isinstance(order.job, CommandJob) and files.output_size() + size(files.updates) < _SMALL:
             return self._report(order, files, stopped)
         return await asyncio.to_thread(self._report, order, files, stopped)
 
@@ -65,7 +69,10 @@ class Processes:
         There is no more for now when the offset comes back unchanged. `final` says that the attempt is over.
         """
         files = Files(layout.attempt_folder(self._config, run, step, visit, attempt))
-        return output.read_output(files, offset, self._masker, None, final=final)
+        if not (status := files.status()):
+            return "", offset
+        describe = PRESETS[status.format].describe if status.format in PRESETS else None
+        return output.read_output(files, offset, self._masker, describe, final=final)
 
     def _files(self, order: Order) -> Files:
         return Files(layout.attempt_folder(self._config, order.run, order.step, order.visit, order.attempt))
@@ -73,16 +80,24 @@ class Processes:
     def _rebooted(self, order: Order) -> bool:
         return order.boot not in ("", self.boot)
 
-    def _profile(self, job: AgentJob) -> Profile:
-        if profile := self._config.agents.get(job.profile):
-            return profile
-        hint = did_you_mean(job.profile, self._config.agents)
-        raise Invalid(f'There is no agent "{job.profile}".{hint} Add [agents.{job.profile}] to the config.')
+    def _preset(self, order: Order) -> str | None:
+        profile = self._config.agents.get(order.job.profile) if isinstance(order.job, AgentJob) else None
+        return profile.preset if profile else None
+
+    async def _launch(self, order: Order, files: Files, workdir: Workdir | None, stop: asyncio.Event) -> None:
+        if order.resumes:  # looks through what earlier attempts wrote, which can be much
+            launch = await asyncio.to_thread(self._prepare, order, files, workdir)
+        else:
+            launch = self._prepare(order, files, workdir)
+        if not stop.is_set():
+            await self._executor.supervise(files, launch, stop)
+        if not stop.is_set() and not files.claim.exists():
+            raise OSError(0, output.tail(files.stderr, self._masker, 200) or "the wrapper wrote no claim")
 
     def _prepare(self, order: Order, files: Files, workdir: Workdir | None) -> Launch:
         config, job = self._config, order.job
         assert isinstance(job, CommandJob | AgentJob)
-        profile = self._profile(job) if isinstance(job, AgentJob) else None
+        profile = agents.find_profile(config, job.profile) if isinstance(job, AgentJob) else None
         placed = job.placement if isinstance(job, CommandJob) else profile
         if placed and placed.executor != "local":
             raise Invalid(
@@ -90,45 +105,58 @@ class Processes:
             )
         step_env = environment.of_step(job.env, order, config, self._secrets)
 
-        run_folder = files.folder.parent
-        run_folder.mkdir(0o700, parents=True, exist_ok=True)
+        files.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         files.folder.mkdir(exist_ok=True)
         files.shared.mkdir(exist_ok=True)
         if not workdir:
             workdir = Workdir(layout.scratch_folder(config, order.run))
             workdir.path.mkdir(exist_ok=True)
 
-        env = dict(self._inherited)
-        readable, writable = [*workdir.readable], [files.shared]
         confined = order.confined and config.sandbox != "none"
+        if isinstance(job, CommandJob):
+            call = agents.Invocation(job.argv, {})
+        elif profile and not profile.preset:
+            call = agents.Invocation([*(profile.command or ()), *profile.args], profile.env, job.prompt)
+        else:
+            credential = self._secrets.agents.get(job.profile)
+            call = agents.invoke(config, order, files, workdir.path, credential, confined=confined)
+
+        env = {**self._inherited, **workdir.env}
         if confined:
             home = layout.home_folder(config, order.run)
-            if profile:
+            if profile:  # no other step may leave start-up files for an agent
                 home = layout.conversation_folder(config, order.run, order.step, order.visit)
             home.mkdir(exist_ok=True)
             env |= {"HOME": str(home), "TMPDIR": "/tmp"}
-            writable.append(home)
-            (readable if job.readonly else writable).append(workdir.path)
+        env |= call.env
+        search = env["PATH"]  # the operator's: a step must not choose what the sandbox shows
+        env |= step_env | environment.of_attempt(order, files.updates)
+        environment.check(call.argv, env)
 
-        prompt = None
-        if isinstance(job, AgentJob):
-            assert profile and profile.command
-            argv, prompt = [*profile.command, *profile.args], job.prompt
-            env |= profile.env
-            readable += sandbox.program_paths(argv, env["PATH"])
-        else:
-            argv = job.argv
-        env |= {**workdir.env, **step_env, **environment.of_attempt(order, files.updates)}
-        environment.check(argv, env)
-
-        launch = Launch(argv, env, workdir.path)
+        launch = Launch(call.argv, env, workdir.path)
         if confined:
+            readable, writable = [*workdir.readable, *call.readable], [files.shared, home, *call.writable]
+            (readable if job.readonly else writable).append(workdir.path)
+            if profile:
+                readable += sandbox.program_paths(call.argv, profile.command or [], search)
             launch = sandbox.confine(config, launch, readable, writable)
-        relay = order.confined or profile is not None or argv[0] in ("sh", "/bin/sh")
-        return wrap(files, launch, output_format="text", prompt=prompt, relay=relay)
+        relay = order.confined or profile is not None or call.argv[0] in ("sh", "/bin/sh")
+        return wrap(
+            files, launch, output_format=self._preset(order) or "text", prompt=call.prompt, relay=relay
+        )
 
     def _report(self, order: Order, files: Files, stopped: bool) -> Report:
         status = files.status()
         output.settle(files, self._masker)
-        report = reports.of_command(order, files, status, self._masker)
-        return reports.overruled(report, files, status, stopped=stopped, rebooted=self._rebooted(order))
+        if status and status.format in PRESETS:  # as it was launched, whatever the config says now
+            report = replace(agents.report(self._config, order, files, status, self._masker), resumable=True)
+        else:
+            report = reports.of_command(order, files, status, self._masker)
+            if self._preset(order) and not (status and status.pid):
+                report = replace(report, resumable=True)
+        report = reports.overruled(report, files, status, stopped=stopped, rebooted=self._rebooted(order))
+        if isinstance(order.job, AgentJob) and report.outcome == "success":
+            # Nothing is left to resume, and a CLI's own transcript is not masked.
+            home = layout.conversation_folder(self._config, order.run, order.step, order.visit)
+            shutil.rmtree(home, ignore_errors=True)
+        return report

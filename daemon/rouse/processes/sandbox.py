@@ -4,6 +4,8 @@ The sandbox starts empty and gets only what is listed here: the system and its t
 attempt's own folders. So homes, /run, /var and their sockets are absent rather than masked one by one.
 """
 
+# ruff: noqa: PTH110, PTH111, PTH113 (os.path is quicker here, and never raises)
+
 import os
 import shutil
 import sys
@@ -21,7 +23,9 @@ REMEDY = (
 )
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /etc/resolv.conf /opt /sys /nix/store /snap"
 _ROOT_ONLY = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/credstore"
-_SHARED = {Path(name) for name in ("/tmp", "/var", "/var/tmp", "/var/lib", "/run", "/home", "/dev/shm")}
+_LOGINS = ".ssh .config/gh .config/git/credentials .git-credentials .netrc"  # in case a home is made readable
+# These and the folders above them are never shown whole just because a program or the config lies there.
+_SHARED = "/tmp /var/tmp /var/lib /run /home /dev/shm ~/.config ~/.cache ~/.local/share ~/.local/state"
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _OPTIONS = (
     *("--unshare-pid", "--unshare-ipc", "--unshare-cgroup-try", "--cap-drop", "ALL"),
@@ -42,23 +46,32 @@ def confine(config: Config, launch: Launch, readable: Iterable[Path], writable: 
     return Launch(argv, carried | {"ROUSE_OUTPUT": launch.env["ROUSE_OUTPUT"]}, Path("/"))
 
 
-def program_paths(command: list[str], search: str) -> Iterator[Path]:
-    """What a profile's command needs to see: its program and the files it names, with their surroundings."""
-    for name in (shutil.which(command[0], path=search) or "", *command[1:]):
-        if name.startswith("/") and os.path.isfile(name):  # noqa: PTH113 (never raises)
-            for path in (Path(name), Path(name).resolve()):
+def program_paths(argv: list[str], command: list[str], search: str) -> Iterator[Path]:
+    """What a profile needs to see: the files that it names, and the surroundings of those in `command`."""
+    program = shutil.which(argv[0], path=search) or argv[0]
+    for name in (program, *argv[1:]):
+        if name.startswith("/") and os.path.isfile(name):
+            yield Path(name)
+            for path in (Path(name), Path(name).resolve()) if name in (program, *command) else ():
                 packages = [folder for folder in path.parents if folder.name == "node_modules"]
-                yield path
                 yield from _tools(packages[-1] if packages else path.parent)
+
+
+def _home() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))
 
 
 def _tools(folder: Path) -> Iterator[Path]:
     """A folder of programs and their libraries, but not the rest of ~/.local or ~/.cargo."""
-    if folder in _SHARED or Path(os.path.expanduser("~")).is_relative_to(folder):  # noqa: PTH111
-        return
-    yield folder
+    if folder.name == "shims":  # of pyenv and its like, whose versions lie beside them
+        yield folder
+        folder = folder.parent
     if folder.name == "bin":
-        yield from (folder.parent / name for name in _BESIDE_BIN)
+        yield from (folder, *(folder.parent / name for name in _BESIDE_BIN))
+        return
+    start, home = f"{os.path.realpath(folder).rstrip('/')}/", str(_home())
+    if not any(f"{shared.replace('~', home)}/".startswith(start) for shared in _SHARED.split()):
+        yield folder
 
 
 def _standard(config: Config) -> Iterator[Path]:
@@ -81,13 +94,12 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
     links: dict[str, str] = {}
     for kind, paths in (("--ro-bind", (*_standard(config), *readable)), ("--bind", writable)):
         for path in dict.fromkeys(paths):
-            if os.path.exists(path):  # noqa: PTH110 (never raises)
+            if os.path.exists(path):
                 plan[real := os.path.realpath(path)] = kind
                 if real != str(path):
                     links[str(path)] = real
     _hide(config, plan, links)
-    plan.setdefault("/tmp", "--tmpfs")
-    plan.setdefault("/var/tmp", "--tmpfs")
+    plan |= {"/tmp": "--tmpfs", "/var/tmp": "--tmpfs"}
 
     arguments: list[str] = []
     made: dict[str, str] = {}
@@ -95,25 +107,25 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
         kind, above = plan.get(name, "--symlink"), _kind_at(made, name)
         if kind == "--symlink" and above in (None, "--tmpfs", "hide"):
             arguments += [kind, links[name], name]
-        elif kind == "--tmpfs" or (kind == "hide" and above == "--ro-bind"):
-            arguments += ["--tmpfs", name] if Path(name).is_dir() else ["--ro-bind", os.devnull, name]
+        elif kind == "--tmpfs" or (kind == "hide" and above in ("--ro-bind", "--tmpfs")):
+            arguments += ["--ro-bind", os.devnull, name] if Path(name).is_file() else ["--tmpfs", name]
         elif kind == "--bind" or (kind == "--ro-bind" and above != kind):
             arguments += [kind, name, name]
         else:
             continue
         made[name] = kind
     for name, kind in made.items():
-        if kind == "hide" and Path(name).is_dir():
+        if kind == "hide":
             arguments += ["--remount-ro", name]
     return [*arguments, "--remount-ro", "/"]
 
 
 def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
     """Hides a secret by its folder, since a mask on a file falls off when the file is replaced."""
-    secrets = {os.path.realpath(path) for path in config.secret_files.values()}
+    secrets = {os.path.realpath(path) for path in config.secret_files.values() if os.path.exists(path.parent)}
     for name in secrets:
         plan.pop(name, None)
-    for folder in {Path(secret).parent for secret in secrets}:
+    for folder in sorted({Path(secret).parent for secret in secrets}, reverse=True):
         if plan.get(str(folder)) == "--ro-bind" and folder != config.state_dir.resolve():
             for entry in folder.iterdir():
                 if entry.is_symlink():
@@ -121,12 +133,16 @@ def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
                 elif str(entry) not in secrets:
                     plan.setdefault(str(entry), "--ro-bind")
         plan[str(folder)] = "hide"
+    home = _home()
     private = [config.state_dir, os.environ.get("CREDENTIALS_DIRECTORY")]
+    private += [home / name for name in _LOGINS.split()]
+    private += [config.path.with_name(name) for name in (".env", ".git")] if config.path else []
     private += _ROOT_ONLY.split() if os.geteuid() == 0 else []
     for path in filter(None, private):
-        if os.path.exists(path):  # noqa: PTH110
+        if os.path.exists(path):
             plan[os.path.realpath(path)] = "hide"
-    plan.setdefault(os.path.realpath(os.path.expanduser("~")), "hide")  # noqa: PTH111
+    if os.path.exists(home):
+        plan.setdefault(str(home), "hide")
 
 
 def _kind_at(mounts: dict[str, str], name: str) -> str | None:

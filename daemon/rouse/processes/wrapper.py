@@ -44,6 +44,7 @@ class Files:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.claim = folder / "status"
         self.stdout = folder / "stdout"
         self.stderr = folder / "stderr"
         self.shared = folder / "out"
@@ -52,7 +53,7 @@ class Files:
     def status(self) -> Status | None:
         """None until the attempt is claimed."""
         try:
-            claim, *rest = read_bytes(self.folder / "status", 0, 200).decode().split("\n")
+            claim, *rest = read_bytes(self.claim, 0, 200).decode().split("\n")
             pid, output_format = claim.split()
             if len(rest) < 2:
                 return Status(int(pid), output_format)
