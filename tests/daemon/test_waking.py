@@ -1,5 +1,4 @@
 """The main job, on a real daemon: a run sleeps, outlives a crash, and a webhook starts its next agent."""
-# ruff: noqa: E501
 
 import json
 import os
