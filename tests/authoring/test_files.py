@@ -57,6 +57,8 @@ def test_lines():
         ("yaml", "a: !!python/object/apply:os.getcwd []", "YAML tag"),
         ("yaml", "if: !state.done", 'write "not"'),
         ("yaml", "a: 1\n---\nb: 2", "f:2: a second document"),
+        ("yaml", "a:\xa0b\nc: 1", "no-break space"),
+        ("yaml", "```yaml\na: 1\n```", "Markdown fence"),
         ("yaml", "a:\n\tb: 1", "not tabs"),
         ("yaml", "a: {b: ${{ c }}}", "put quotes"),
         ("yaml", "a: 1\nb: \0", "f:2: not valid YAML"),

@@ -68,7 +68,7 @@ def test_every_kind_of_problem_comes_at_once():
           e: {run: "true"}
     """) == [
         'w.yaml:2: state.n.input: "intger" is not a type. Did you mean "integer"?',
-        'w.yaml:6: steps.a.max_visit: unknown key. Did you mean "max_visits"?',
+        'w.yaml:6: steps.a.max_visit: unknown key "max_visit". Did you mean "max_visits"?',
         'w.yaml:9: steps.a.prompt: state has no channel "m". Use one of: n.',
         'w.yaml:10: steps.b: a wait must end. Add a timeout, as in "timeout: 2h".',
         'w.yaml:10: steps.b.catch.rejectd: this step never ends as "rejectd". Did you mean "rejected"?',

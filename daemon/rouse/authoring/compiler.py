@@ -7,7 +7,8 @@ from pathlib import PurePath
 from rouse.authoring import results, teams
 from rouse.authoring.context import Context, Surroundings, bounded_duration, in_order
 from rouse.authoring.document import Path, read_document
-from rouse.authoring.expressions.checker import Names, constant, mapping_expr
+from rouse.authoring.expressions.builders import constant, mapping_expr
+from rouse.authoring.expressions.checker import Names
 from rouse.authoring.graph import check_graph
 from rouse.authoring.models import WorkflowSpec, WorkspaceSpec
 from rouse.authoring.sections.channels import compile_channel

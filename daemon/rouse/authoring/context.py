@@ -4,15 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from rouse.authoring.document import Document, Path, place
-from rouse.authoring.expressions.checker import (
-    UNKNOWN,
-    Names,
-    Report,
-    constant,
-    list_expr,
-    mapping_expr,
-    text_expr,
-)
+from rouse.authoring.expressions.builders import constant, list_expr, mapping_expr, text_expr
+from rouse.authoring.expressions.checker import UNKNOWN, Names, Report
 from rouse.authoring.expressions.conditions import compile_condition
 from rouse.authoring.expressions.runtime import Expr, Frame
 from rouse.authoring.expressions.templates import compile_template

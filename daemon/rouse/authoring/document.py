@@ -33,6 +33,11 @@ _NUMBER = re.compile(
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]++')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested more than {limits.NESTING} levels deep. Flatten it."
+_HINTS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "There is a no-break space on this line or the one before. Type an ordinary space.",
+    "```": "Remove the Markdown fence.",
+}
 _QUOTE_IT = 'Check the indentation, and put quotes around text that holds ": ", "{" or "${{ }}".'
 
 # A "plain" scalar still needs its type; a "block" is text that starts on the next line.
@@ -133,8 +138,8 @@ def _yaml_events(text: str) -> Iterator[yaml.Event]:
             raise _Stop(line, _TOO_DEEP) from None
         begun = error.context_mark.line + 1 if error.context_mark else line
         context = f" {error.context} from line {begun}" if begun != line else ""
-        tabs = "\t" in "".join(text.split("\n", line)[line - 1 : line])
-        remedy = "Indent with spaces, not tabs." if tabs else _QUOTE_IT
+        near = "".join(text.split("\n", line)[max(line - 2, 0) : line])
+        remedy = next((hint for sign, hint in _HINTS.items() if sign in near), _QUOTE_IT)
         raise _Stop(line, f"not valid YAML: {error.problem}{context}. {remedy}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1

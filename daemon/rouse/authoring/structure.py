@@ -69,7 +69,7 @@ def _explain(error: ErrorDetails) -> tuple[Path, str]:
         case "missing":
             return path[:-1], f'"{path[-1]}" is missing. Add it.'
         case "extra_forbidden":
-            return path, f"unknown key.{did_you_mean(str(path[-1]), _keys_at(path[:-1]))}"
+            return path, f"unknown key {show(path[-1])}.{did_you_mean(str(path[-1]), _keys_at(path[:-1]))}"
         case "value_error":
             return path, str(error["ctx"]["error"])
         case "literal_error":

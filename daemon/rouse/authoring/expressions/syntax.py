@@ -10,6 +10,8 @@ from jinja2.parser import Parser
 _JINJA = Environment(variable_start_string="${{", comment_start_string="\ud800", keep_trailing_newline=True)
 _WRAPPED = re.compile(r"\s*\$\{\{(.*)\}\}\s*", re.DOTALL)
 _HINTS = {
+    "end of print": 'Close it with "}}".',
+    "needs to be closed": "Close it with {% endif %} or {% endfor %}.",
     "&&": 'Write "and" for "&&".',
     "||": 'Write "or" for "||".',
     "'!'": 'Write "not" for "!".',
@@ -55,7 +57,7 @@ def _parsed[T](parse: Callable[[], T], text: str, remedy: str) -> T:
     except TemplateSyntaxError as error:
         cause = (error.message or "")[:200].replace("Jinja", "Rouse").rstrip(".")
         for sign, hint in _HINTS.items():
-            if sign in cause or (sign in text and f"'{sign[0]}'" in cause):
+            if sign in cause or (sign in ("&&", "||") and sign in text and f"'{sign[0]}'" in cause):
                 remedy = hint
         raise Unparsable(f"can't be read: {cause}. {remedy}", error.lineno) from None
     except RecursionError, ValueError, SyntaxError:

@@ -6,15 +6,8 @@ from dataclasses import replace
 from jinja2 import nodes
 
 from rouse.authoring import types
-from rouse.authoring.expressions.checker import (
-    UNKNOWN,
-    Checker,
-    Names,
-    Report,
-    concatenated,
-    constant,
-    text_expr,
-)
+from rouse.authoring.expressions.builders import concatenated, constant, text_expr
+from rouse.authoring.expressions.checker import UNKNOWN, Checker, Names, Report
 from rouse.authoring.expressions.runtime import Expr, Frame, joined
 from rouse.authoring.expressions.syntax import Unparsable, is_template, parse_template
 from rouse.authoring.types import BOOLEAN, INTEGER, STRING, Type, marked, origins_of

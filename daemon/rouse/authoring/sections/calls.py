@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rouse.authoring.context import Context
 from rouse.authoring.document import Path
-from rouse.authoring.expressions.checker import mapping_expr
+from rouse.authoring.expressions.builders import mapping_expr
 from rouse.authoring.expressions.runtime import Expr
 from rouse.authoring.models import StepSpec
 from rouse.authoring.results import BUILT_INS

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from rouse.authoring.context import Context
 from rouse.authoring.document import Path
-from rouse.authoring.expressions.checker import Names, mapping_expr
+from rouse.authoring.expressions.builders import mapping_expr
+from rouse.authoring.expressions.checker import Names
 from rouse.authoring.expressions.conditions import compile_expression
 from rouse.authoring.expressions.runtime import Expr
 from rouse.authoring.models import ChannelSpec

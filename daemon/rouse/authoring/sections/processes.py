@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rouse.authoring.context import Context
 from rouse.authoring.document import Path
-from rouse.authoring.expressions.checker import constant, list_expr
+from rouse.authoring.expressions.builders import constant, list_expr
 from rouse.authoring.expressions.runtime import Expr, Frame
 from rouse.authoring.expressions.templates import compile_pieces, compile_prompt
 from rouse.authoring.models import Attempted
