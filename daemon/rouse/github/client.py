@@ -25,7 +25,6 @@ from rouse.github import fields
 
 API_VERSION = "2022-11-28"  # the one that every supported Enterprise Server has
 _CACHE_BYTES = 2 * MIB
-_PAGE = 100
 _MAX_PAGES = 100
 _MAX_REDIRECTS = 5
 _AT_ONCE = 8
@@ -133,13 +132,13 @@ class Client:
 
     async def pages(self, path: str, needs: str, key: str = "", /, **variables: Json) -> AsyncGenerator[Json]:
         """Each item of a list, which is under `key` if the reply is an object."""
-        url = self._url(path, variables).update_query(per_page=_PAGE)
+        url = self._url(path, variables).update_query(per_page=100)
         for _ in range(_MAX_PAGES):
             data, more = self._decipher(await self._follow("GET", url, None), "GET", url, needs)
             page = fields.at(data, key) if key else data
             if not isinstance(page, list):
                 raise Refused(f"The reply to {url.path} is not GitHub's. Check github.api_url.")
-            if not (key or more) and len(page) == _PAGE:
+            if not (key or more):
                 # A full last page keeps its ETag when an item is added after it, so a 304 would hide that.
                 self._cache.drop(url)
             for item in page:

@@ -1,5 +1,7 @@
 """Asks REST for the facts that webhooks would have brought."""
 
+import asyncio
+
 from msgspec import Struct
 
 from rouse.core.values import Json
@@ -8,6 +10,7 @@ from rouse.github.client import Client, Refused
 from rouse.github.facts import Fact, Result, WorkflowRun
 from rouse.github.fields import SHA
 
+_COMPUTING = (0.2, 1.0, 2.0)  # seconds between looks at a pull request whose `mergeable` is null
 _NO_CHECKS_API = (
     "The token can't read the Checks API, so only GitHub Actions and commit statuses were asked for. "
     'Other apps\' checks need the webhook, or a token with the permission "Checks: read".'
@@ -28,7 +31,7 @@ async def survey(
     sha = sha and fields.check_sha(sha)
     found: list[Fact] = []
     if pull_request:
-        pull = await get_pull(client, repo, pull_request)
+        pull = await _computed_pull(client, repo, pull_request)
         head = fields.shaped(SHA, pull, "head", "sha")
         moved = sha and head and head != sha and not await _is_catching_up(client, repo, head, sha)
         found += facts.of_pull(pull, left=sha if moved else None, asked=now)
@@ -57,6 +60,17 @@ async def survey(
 
 async def get_pull(client: Client, repo: str, number: int) -> Json:
     return await client.get("/repos/{+repo}/pulls/{number}", "Pull requests: read", repo=repo, number=number)
+
+
+async def _computed_pull(client: Client, repo: str, number: int) -> Json:
+    """Asking is what makes GitHub look for conflicts, so the first answer often doesn't know."""
+    pull = await get_pull(client, repo, number)
+    for pause in _COMPUTING:
+        if fields.text(pull, "state") != "open" or fields.flag(pull, "mergeable") is not None:
+            break
+        await asyncio.sleep(pause)
+        pull = await get_pull(client, repo, number)
+    return pull
 
 
 def _dated(fact: Fact, now: int) -> Fact:

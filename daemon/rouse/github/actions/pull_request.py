@@ -76,9 +76,9 @@ async def _bundle(call: Call, clone: Clone, message: str) -> None:
     order = replace(call.order, job=bundling(clone, message), schema=None, confined=True)
     workdir = call.checkouts.workspaces.workdir(clone)
     report = await call.processes.perform(order, call.stop, workdir)
-    if report.outcome == "lost" and not call.stop.is_set():
-        # Unlike a user's command, this one is safe to repeat.
-        boot = call.processes.boot
+    boot = call.processes.boot
+    if (report.outcome == "lost" or order.boot not in ("", boot)) and not call.stop.is_set():
+        # Unlike a user's command, this one is safe to repeat. A power cut may have kept its result alone.
         again = replace(order, step=f"{order.step}+{boot}", boot=boot)
         report = await call.processes.perform(again, call.stop, workdir)
     if report.outcome != "success":

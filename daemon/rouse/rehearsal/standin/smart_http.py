@@ -1,0 +1,42 @@
+"""Git over HTTP, by way of git's own CGI program."""
+
+import asyncio
+import os
+from subprocess import DEVNULL, PIPE
+
+from aiohttp import web
+
+from rouse.rehearsal.standin.model import BOT
+from rouse.rehearsal.standin.repo import Repo
+
+
+async def serve_git(request: web.Request, repo: Repo) -> web.Response:
+    body = await request.read()
+    if request.match_info["rest"] != "git-receive-pack":
+        return await _backend(request, repo, body)
+    async with repo.pushing:
+        response = await _backend(request, repo, body)
+        await repo.announce_pushes(BOT)
+        return response
+
+
+async def _backend(request: web.Request, repo: Repo, body: bytes) -> web.Response:
+    environment = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_PROJECT_ROOT": str(repo.path),
+        "GIT_HTTP_EXPORT_ALL": "1",
+        "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+        "REMOTE_USER": BOT,
+        "REQUEST_METHOD": request.method,
+        "PATH_INFO": "/" + request.match_info["rest"],
+        "QUERY_STRING": request.query_string,
+        "CONTENT_TYPE": request.content_type,
+        "CONTENT_LENGTH": str(len(body)),
+    }
+    process = await asyncio.create_subprocess_exec(
+        "git", "http-backend", env=environment, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+    )
+    head, _, content = (await process.communicate(body))[0].partition(b"\r\n\r\n")
+    headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+    return web.Response(status=int(headers.pop("Status", "200")[:3]), headers=headers, body=content)
