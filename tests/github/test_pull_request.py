@@ -54,7 +54,7 @@ async def test_it_can_be_cut_off_at_any_request_and_repeated(desk, github, repo)
         github.requests.clear()
         working = asyncio.create_task(desk.perform(replace(order, adopted=requests > 1)))
         while github.count() < requests and not working.done():
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.001)
         if not working.cancel():
             break
         await asyncio.wait([working])

@@ -147,4 +147,4 @@ async def label(call: Call, given: Label) -> Report:
                     raise
 
     await call.persist(relabel)
-    return Report(outcome="success", result={})
+    return Report(outcome="success")

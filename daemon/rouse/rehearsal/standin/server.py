@@ -182,6 +182,8 @@ class StandIn:
         if time.time() < self._reset:
             raise Refusal(403, "API rate limit exceeded")
         repo = self._admit(request, route.permission, route.method != "GET")
+        async with repo.pushing:
+            pass  # git may already show a push that has not been announced
         answer = await route.answer(Ask(repo, {**request.query, **request.match_info}, exchange.body))
         if isinstance(answer, Download):
             self._downloads.append(answer.text)
