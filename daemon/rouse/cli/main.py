@@ -16,11 +16,32 @@ from rouse.core.errors import RouseError, did_you_mean
 COMMANDS = {
     "Set up": {
         "serve": ("serve", "Run the daemon."),
+        "login": ("login", "Sign an agent profile in."),
+        "mcp": ("mcp", "Let a chat write and start plans, over MCP."),
     },
-    "Write workflows": {},
-    "Start and follow runs": {},
-    "Steer runs": {},
-    "Look after the data": {},
+    "Write workflows": {
+        "check": ("check", "Find every problem in workflow files."),
+        "schema": ("check", "Print the JSON Schema of workflow files."),
+    },
+    "Start and follow runs": {
+        "run": ("start", "Start a workflow, or a file as a one-off plan."),
+        "ls": ("runs", "List runs."),
+        "show": ("runs", "Show what a run is doing, or why it failed."),
+        "logs": ("logs", "Print what a run's agents and commands wrote."),
+        "events": ("events", "List events, and what each one started or woke."),
+        "emit": ("events", "Send an event."),
+    },
+    "Steer runs": {
+        "approve": ("steering", "Approve what a run waits for."),
+        "reject": ("steering", "Refuse what a run waits for."),
+        "pause": ("steering", "Start nothing more in a run."),
+        "resume": ("steering", "Let a paused run go on."),
+        "cancel": ("steering", "End a run and its processes."),
+        "retry": ("steering", "Go back to a run's failed steps."),
+    },
+    "Look after the data": {
+        "verify": ("verify", "Compare every run's cached rows with its log."),
+    },
 }
 
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}

@@ -26,6 +26,9 @@ config_option = click.option(
     help="The config file. Default: $ROUSE_CONFIG, else ./rouse.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), default=20, show_default=True, help="How many to list."
+)
 
 
 def named_config() -> Path | None:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from rouse.core import stimuli
 from rouse.core.errors import Invalid, NotFound, did_you_mean
+from rouse.core.events import GITHUB, ROUSE
 from rouse.core.updates import input_schema
 from rouse.core.values import encode
 from rouse.core.view import run_view
@@ -30,6 +31,7 @@ Position = Annotated[int, Field(ge=0, lt=2**62)]
 
 class PlanBody(Model):
     plan: dict[str, Any] | str | None = None
+    file: Name = "plan"  # what problems call the plan
 
 
 class StartBody(PlanBody):
@@ -95,13 +97,15 @@ async def list_events(request: web.Request) -> web.Response:
     return answer(await request.app[SERVICES].queries.events(only, query.before, query.limit))
 
 
-async def _compile_plan(catalog: Catalog, plan: dict[str, Any] | str | None) -> Entry:
-    if plan is None:
+async def _compile_plan(catalog: Catalog, body: PlanBody) -> Entry:
+    if (plan := body.plan) is None:
         raise Invalid("plan is missing. Give a workflow as an object, or as YAML text.")
     if isinstance(plan, str):
-        definition = Definition("yaml", plan, "plan", posted=True)
+        definition = Definition(
+            "json" if body.file.endswith(".json") else "yaml", plan, body.file, posted=True
+        )
     else:
-        definition = Definition("json", encode(plan).decode(), "plan", posted=True)
+        definition = Definition("json", encode(plan).decode(), body.file, posted=True)
     return await asyncio.to_thread(catalog.plan, definition)
 
 
@@ -112,7 +116,7 @@ async def start_run(request: web.Request) -> web.Response:
     if (body.workflow is None) == (body.plan is None):
         raise Invalid("Give either `workflow`, the name of one that is loaded, or `plan`, a whole one.")
     try:
-        entry = catalog.find(body.workflow) if body.workflow else await _compile_plan(catalog, body.plan)
+        entry = catalog.find(body.workflow) if body.workflow else await _compile_plan(catalog, body)
     except NotFound as error:
         raise Invalid(str(error)) from None
     held, new = await services.engine.start_run(entry, body.input or {}, body.key)
@@ -122,7 +126,7 @@ async def start_run(request: web.Request) -> web.Response:
 @routes.post("/api/plans/check")
 async def check_plan(request: web.Request) -> web.Response:
     body = await read_body(request, PlanBody)
-    entry = await _compile_plan(request.app[SERVICES].engine.world.catalog, body.plan)
+    entry = await _compile_plan(request.app[SERVICES].engine.world.catalog, body)
     return answer(
         {"name": entry.workflow.name, "input": input_schema(entry.workflow), "warnings": entry.warnings}
     )
@@ -141,7 +145,15 @@ async def list_workflows(request: web.Request) -> web.Response:
         }
         for name, entry in sorted(catalog.entries.items())
     ]
-    return answer({"workflows": workflows, "problems": catalog.problems})
+    config = request.app[SERVICES].config
+    agents = [
+        {"name": name, "preset": profile.preset, "model": profile.model}
+        for name, profile in config.agents.items()
+    ]
+    sources = [GITHUB, ROUSE, *config.sources]
+    return answer(
+        {"workflows": workflows, "problems": catalog.problems, "agents": agents, "sources": sources}
+    )
 
 
 @routes.get("/api/runs")
