@@ -118,6 +118,7 @@ def test_reads_a_file_as_people_save_it(load):
     assert load("\ufeff" + text.replace("\n", "\r\n")) == load(text)
     assert "Save it as UTF-8" in problems(load, text.encode("utf-16"))[0]
     assert re.search("rouse.toml:2: .*once", problems(load, "max_agents = 1\nmax_agents = 2\n")[0])
+    assert "no-break space" in problems(load, "max_agents =\xa01")[0]
     assert "rouse.toml:1: not valid TOML" in problems(load, "sandbox = none")[0]
 
 

@@ -258,6 +258,16 @@ async def test_children_of_a_dead_wrapper_end_before_it_is_lost(bench, watched):
     assert not sleepers(seconds)
 
 
+async def test_an_orphan_that_cleared_its_environment_is_found(bench):
+    seconds = f"93.{os.getpid()}"
+    command = ["env", "-i", "sh", "-c", f": >starts; exec sleep {seconds}"]
+    order = await orphan(bench, bench.command(command, confined=False))
+    os.kill(bench.files(order).status().pid, signal.SIGKILL)
+    await until(lambda: bench.processes.has_ended(order) and sleepers(seconds))
+    assert (await bench.perform(order)).outcome == "lost"
+    assert not sleepers(seconds)
+
+
 async def test_a_shutdown_loses_the_attempt(bench):
     order = await orphan(bench, bench.command(WAITS))
     os.killpg(bench.files(order).status().pid, signal.SIGTERM)

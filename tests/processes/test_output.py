@@ -83,6 +83,15 @@ def test_a_transcript_waits_for_whole_lines_and_bounds_long_ones(bench):
     assert bench.output(order) == following + "last\n"
 
 
+async def test_a_short_secret_does_not_break_a_stream(tmp_path):
+    bench = Bench(tmp_path, '[secrets.PIN]\nfile = "pin"', {"pin": "1234"})
+    stream = b'{"type": "result", "result": "It is 1234", "total_cost_usd": 0.1234}\n'
+    order = written(bench, stream)
+    bench.files(order).claim.write_text("0 claude\n0 \n")
+    report = await bench.perform(bench.agent("coder", step=order.step))
+    assert report.result == {"summary": "It is ***", "cost_usd": 0.1234, "tokens": None}
+
+
 WORDS = st.sampled_from(
     "type subtype system init result assistant user message content text tool_use tool_result name input "  # noqa: SIM905
     "is_error errors usage input_tokens total_cost_usd rate_limit_event rate_limit_info status rejected "

@@ -1,5 +1,6 @@
 """The real Claude Code and Codex, in the sandbox, against a scripted model."""
 
+import base64
 import json
 import os
 import signal
@@ -203,7 +204,7 @@ async def test_one_run_leaves_nothing_for_another(bench, model, preset):
     write(lasting, {name: "The operator's own words."})
     plant = f"echo planted-$((1+1)) | tee -a '{lasting}/{name}' \"$CLAUDE_CONFIG_DIR$CODEX_HOME/{name}\""
     search = f"grep -rh 'private-[0-9]' '{bench.config.state_dir}' ~"
-    model.script += [Shell(plant), Shell("echo private-1"), Refuse(400), Shell(search), Say("Done.")]
+    model.script += [Shell(plant), Shell("echo private-1"), Refuse(500), Shell(search), Say("Done.")]
 
     assert (await bench.perform(bench.agent("coder", run="r1"))).outcome == "failure"
     assert bench.holders_of("planted-2")
@@ -232,3 +233,21 @@ async def test_uses_the_profiles_lasting_login(tmp_path, model, preset):
     model.script[:] = [Say("Done.")]
     assert (await bench.perform(bench.agent("coder", run="r2"))).error is None
     assert model.credentials[-1] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("preset", ["codex"])
+async def test_a_renewed_login_lasts(tmp_path, model, preset):
+    def token(expiry):
+        return f"e30.{base64.urlsafe_b64encode(json.dumps({'exp': expiry}).encode()).decode().strip('=')}.x"
+
+    table, files = scripted_profile(preset, model.url, credential=None)
+    tokens = {"id_token": token(1), "access_token": token(1), "refresh_token": "old", "account_id": "a"}
+    files["state/agents/coder/auth.json"] = json.dumps(
+        {"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}
+    )
+    bench = Bench(tmp_path, f'{table}env.CODEX_REFRESH_TOKEN_URL_OVERRIDE = "{model.url}/token"', files)
+    model.renewal = {"access_token": token(4 * 10**9), "refresh_token": "renewed-login"}
+    model.script.append(Say("Done."))
+
+    assert (await bench.perform(bench.agent("coder"))).error is None
+    assert bench.holders_of("renewed-login") == [tmp_path / "state/agents/coder/login/auth.json"]

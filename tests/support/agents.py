@@ -64,5 +64,7 @@ def scripted_profile(preset, url, name="coder", credential="api_key_file"):
         files[f"secrets/{name}"] = KEY
     if preset == "claude":
         return f'{table}[agents.{name}.env]\nANTHROPIC_BASE_URL = "{url}"\n{_CLAUDE_ENV}', files
-    files[f"state/agents/{name}/config.toml"] = f'{_CODEX_SETTINGS}base_url = "{url}/v1"\n'
+    files[f"state/agents/{name}/config.toml"] = (
+        f'chatgpt_base_url = "{url}"\n{_CODEX_SETTINGS}base_url = "{url}/v1"\n'
+    )
     return f'{table}model = "scripted-model"\n', files

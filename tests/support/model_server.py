@@ -44,6 +44,7 @@ class ModelServer(ThreadingHTTPServer):
         self.script = list(script)
         self.requests = []
         self.credentials = []
+        self.renewal = {}  # the answer to POST /token
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -66,6 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/token":
+            self._send(200, "application/json", json.dumps(self.server.renewal))
+            return
         speak = {"/v1/messages": _messages, "/v1/responses": _responses}.get(self.path.partition("?")[0])
         if not speak:
             self.send_error(404)

@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,6 +64,8 @@ def _read(path: Path) -> dict[str, object]:
     except tomllib.TOMLDecodeError as error:
         twice = error.msg.startswith(("Cannot overwrite", "Cannot declare", "Duplicate"))
         remedy = "Give each key and table once." if twice else "Correct that line: text goes in quotes."
+        if not (found := error.doc[error.pos : error.pos + 1]).isascii():
+            remedy = f"Type it again without the {unicodedata.name(found, 'odd character').lower()}."
         raise Invalid(f"{path}:{error.lineno}: not valid TOML ({error.msg}). {remedy}") from None
 
 

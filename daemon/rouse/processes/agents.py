@@ -20,7 +20,7 @@ from rouse.core.values import encode
 from rouse.processes import environment, layout, output, reports
 from rouse.processes.masking import Masker
 from rouse.processes.presets import PRESETS
-from rouse.processes.presets.base import Ending, Preset, Turn
+from rouse.processes.presets.base import LOGIN, Ending, Preset, Turn
 from rouse.processes.wrapper import Files, Status, size
 
 _CONVERSATION = re.compile(r"[0-9a-f]{8}[0-9a-f-]{28}")
@@ -52,9 +52,6 @@ def login_command(config: Config, profile: str) -> tuple[list[str], dict[str, st
             f'The agent "{profile}" is a command, which Rouse can\'t sign in. Name one with a preset.'
         )
     preset, lasting = PRESETS[settings.preset], _lasting(config, profile)
-    for entry in (lasting / preset.login_path).glob("*"):
-        if entry.is_symlink():  # agents can write here, and signing in is not sandboxed
-            entry.unlink()
     env = environment.inherited() | preset.environment(lasting, lasting) | settings.env
     return [*program(config, profile), *preset.login_arguments], env
 
@@ -80,6 +77,7 @@ def invoke(
     profile = find_profile(config, job.profile)
     preset, lasting = PRESETS[profile.preset or ""], _lasting(config, job.profile)
     command = program(config, job.profile)
+    login = _shared_login(lasting, preset)
     home = layout.conversation_folder(config, order.run, order.step, order.visit)
     settings = home / f".{preset.name}"
     conversation = _resumable(config, order, preset, settings) if order.resumes else None
@@ -103,10 +101,10 @@ def invoke(
     )
     return Invocation(
         [*command, *arguments],
-        preset.environment(settings, lasting) | env | profile.env,
+        preset.environment(settings, login) | env | profile.env,
         _CARRY_ON + job.prompt if conversation else job.prompt,
         readable=tuple(lasting / name for name in preset.settings),
-        writable=() if credential else (lasting / preset.login_path,),
+        writable=() if credential else (login,),
     )
 
 
@@ -115,7 +113,7 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
     assert isinstance(order.job, AgentJob)
     preset, name = PRESETS[status.format], order.job.profile
     now = files.claim.stat().st_mtime_ns // 1_000_000
-    ending = preset.conclude(output.events(files.stdout, masker), order.schema, now)
+    ending = preset.conclude(output.events(files.stdout), order.schema, now)
     _leave_out_earlier_spending(config, order, files, preset, ending)
     summary = output.readable(ending.summary, masker).strip()[: limits.SUMMARY_CHARS]
     result = {"summary": summary, "cost_usd": ending.cost_usd, "tokens": ending.tokens}
@@ -159,6 +157,19 @@ def _lasting(config: Config, profile: str) -> Path:
     return folder
 
 
+def _shared_login(lasting: Path, preset: Preset) -> Path:
+    """Signing in is not sandboxed, so it stays out of the folder that agents write. Its file moves there now.
+
+    All attempts share one file, because renewing a login can void the copies of it.
+    """
+    login = lasting / LOGIN
+    login.mkdir(0o700, exist_ok=True)
+    if (lasting / preset.login_file).exists():
+        shutil.rmtree(login / preset.login_file, ignore_errors=True)  # in case an agent made it a folder
+        (lasting / preset.login_file).replace(login / preset.login_file)
+    return login
+
+
 def _earlier(config: Config, order: Order) -> Iterator[Files]:
     """This visit's attempts that wrote anything, newest first."""
     for attempt in range(order.attempt - 1, 0, -1):
@@ -168,7 +179,7 @@ def _earlier(config: Config, order: Order) -> Iterator[Files]:
 
 
 def _conversation(files: Files, preset: Preset) -> str | None:
-    for event in islice(output.events(files.stdout, Masker()), 100):
+    for event in islice(output.events(files.stdout), 100):
         if found := preset.conversation(event):
             return found if _CONVERSATION.fullmatch(found) else None
     return None
@@ -188,7 +199,7 @@ def _leave_out_earlier_spending(
     for earlier in _earlier(config, order):
         if not conversation or _conversation(earlier, preset) != conversation:
             return
-        before = preset.conclude(output.events(earlier.stdout, Masker()), None, 0)
+        before = preset.conclude(output.events(earlier.stdout), None, 0)
         if before.cost_usd is None and before.tokens is None:
             continue
         if ending.cost_usd and before.cost_usd and ending.cost_usd >= before.cost_usd:

@@ -147,10 +147,11 @@ class Processes:
 
     def _report(self, order: Order, files: Files, stopped: bool) -> Report:
         status = files.status()
-        output.settle(files, self._masker)
         if status and status.format in PRESETS:  # as it was launched, whatever the config says now
+            output.settle(files, self._masker.for_json())
             report = replace(agents.report(self._config, order, files, status, self._masker), resumable=True)
         else:
+            output.settle(files, self._masker)
             report = reports.of_command(order, files, status, self._masker)
             if self._preset(order) and not (status and status.pid):
                 report = replace(report, resumable=True)

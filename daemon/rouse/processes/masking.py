@@ -22,6 +22,10 @@ class Masker:
         values |= {line for line in lines if len(line) >= _TELLING}
         return Masker({*self._values, *values, *(encode(value).decode()[1:-1] for value in values)})
 
+    def for_json(self) -> Masker:
+        """For a stream that is yet to be parsed, where a short value could as well be a number or a key."""
+        return Masker(value for value in self._values if len(value) >= _TELLING)
+
     def text(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)

@@ -30,7 +30,7 @@ def read_output(
         raise Invalid("That is not an offset of this output. Give 0, or the last one that you got.")
     err, out = divmod(offset, _BASE)
     if describe:
-        data = _whole_lines(files.stdout, out, masker, final=final)
+        data = _whole_lines(files.stdout, out, masker.for_json(), final=final)
         text = "".join(_describe(line, describe) for line in data.split(b"\n") if line)
         out += len(data)
     else:
@@ -54,12 +54,12 @@ def tail(path: Path, masker: Masker, characters: int = limits.SUMMARY_CHARS) -> 
     return readable(data.decode(errors="replace"), masker).strip()[-characters:]
 
 
-def events(path: Path, masker: Masker) -> Iterator[dict[str, Json]]:
-    """The objects of a JSON stream. Anything else in it is passed over."""
+def events(path: Path) -> Iterator[dict[str, Json]]:
+    """The events of a JSON stream. Anything else in it is passed over."""
     offset = 0
-    while data := _whole_lines(path, offset, masker, final=True):
+    while data := _whole_lines(path, offset, Masker(), final=True):
         offset += len(data)
-        for line in re.findall(rb"(?m)^\{.*", data):
+        for line in re.findall(rb'(?m)^\{.*"type".*', data):
             if (event := _event(line)) is not None:
                 yield event
 

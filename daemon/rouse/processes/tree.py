@@ -32,7 +32,9 @@ class Tree:
     def __init__(self, files: Files, session: int | None, since: float | None = None) -> None:
         """`session` is the wrapper's pid, if it was just seen alive. `since` is when we started it."""
         self._mark = b"\0ROUSE_OUTPUT=%s\0" % bytes(files.updates)
+        self._files = files
         self._session = session
+        self._claimed = status.pid if not session and (status := files.status()) else None
         self._since = since
         self._known: set[tuple[int, int]] = set()
 
@@ -80,6 +82,7 @@ class Tree:
                     session == self._session
                     or (pid, process.started) in self._known
                     or self._mark in b"\0" + _read(f"{pid}/environ")
+                    or (session == self._claimed and self._writes_output(pid))
                 ):
                     found.append(process)
             except OSError:
@@ -92,6 +95,10 @@ class Tree:
         members = [process for process in set(found) if _may_signal(process.pid)]
         self._known.update((process.pid, process.started) for process in members)
         return members
+
+    def _writes_output(self, pid: int) -> bool:
+        """Tells a command that cleared its environment from a stranger that has its dead wrapper's pid."""
+        return Path(f"/proc/{pid}/fd/2").samefile(self._files.stderr)
 
 
 def _describe(pid: int) -> Process | None:

@@ -12,7 +12,8 @@ NAME = "rouse-wrapper"  # starts the shell's own complaints
 
 # Arguments: the attempt's folder, the output's format, the file for stdin, `cat` or nothing, the command.
 # The status file is the claim (`set -C` creates it exclusively) and, with its second line, the result. One
-# short write can't be seen half done, and a rename would cost an exec. `exec` keeps builtins from being run.
+# short write can't be seen half done, and a rename would cost an exec. A bare name goes through `exec`, so
+# that it is never taken for a builtin; a path needs no such subshell.
 SCRIPT = f"""set -C
 echo "$$ $2" >"$1/status" || exit
 set +C
@@ -24,7 +25,8 @@ if [ "$4" ]; then
 fi
 rouse_cut=
 trap 'rouse_cut=cut' TERM HUP
-(exec <"$3"; shift 4; exec "$@")
+run() {{ shift 4; case $1 in */*) "$@" ;; *) (exec "$@") ;; esac; }}
+run "$@" <"$3"
 echo "$? $rouse_cut" >>"$1/status"
 trap '' TERM
 kill 0

@@ -11,6 +11,7 @@ from rouse.core.values import Json
 
 type Event = dict[str, Json]
 
+LOGIN = "login"  # in the profile's folder: the one part that an agent can write, to renew its login
 UNKNOWN_RESET = 30 * limits.MINUTE  # how long to wait out a usage limit that names no time
 
 
@@ -47,12 +48,13 @@ class Preset(Protocol):
     name: str  # also the program's
     package: str
     login_arguments: tuple[str, ...]
-    login_path: str  # in the profile's folder: the one part that an agent can write, to renew its login
+    login_file: str
     settings: tuple[str, ...]  # in the profile's folder: what the operator may put there for every run
     transcripts: str  # a glob in the CLI's folder, with {} for the conversation
     tokens_accumulate: bool
 
-    def environment(self, settings: Path, lasting: Path) -> dict[str, str]: ...
+    def environment(self, settings: Path, login: Path) -> dict[str, str]:
+        """Points the CLI at its own folder, and at the one that holds its login."""
 
     def furnish(self, settings: Path, lasting: Path, workdir: Path) -> None:
         """Prepares the CLI's folder, which is new and empty."""

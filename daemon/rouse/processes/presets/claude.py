@@ -15,21 +15,20 @@ class Claude:
     name = "claude"
     package = "@anthropic-ai/claude-code"
     login_arguments: tuple[str, ...] = ("auth", "login")
-    login_path = "login"
+    login_file = ".credentials.json"
     settings: tuple[str, ...] = ("settings.json", "CLAUDE.md", "skills", "agents", "commands")
     transcripts = "projects/*/{}.jsonl"
     tokens_accumulate = False
 
-    def environment(self, settings: Path, lasting: Path) -> dict[str, str]:
+    def environment(self, settings: Path, login: Path) -> dict[str, str]:
         return {
             "CLAUDE_CONFIG_DIR": str(settings),
-            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(lasting / self.login_path),
+            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(login),
             "DISABLE_AUTOUPDATER": "1",
             "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
         }
 
     def furnish(self, settings: Path, lasting: Path, workdir: Path) -> None:
-        (lasting / self.login_path).mkdir(0o700, exist_ok=True)
         for name in self.settings:
             if name != "CLAUDE.md" and (lasting / name).exists():
                 (settings / name).symlink_to(lasting / name)

@@ -9,7 +9,7 @@ from rouse.core import limits
 from rouse.core.errors import Invalid
 from rouse.core.values import Json, decode, encode
 from rouse.processes.presets import strict
-from rouse.processes.presets.base import UNKNOWN_RESET, Ending, Event, Turn, count_tokens, excerpt
+from rouse.processes.presets.base import LOGIN, UNKNOWN_RESET, Ending, Event, Turn, count_tokens, excerpt
 
 _RESET = re.compile(r"again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)")
 _REFUSED_LOGIN = re.compile(r"\b401\b|sign in again|could not be refreshed")
@@ -19,25 +19,26 @@ class Codex:
     name = "codex"
     package = "@openai/codex"
     login_arguments: tuple[str, ...] = ("login", "--device-auth")
-    login_path = "auth.json"
+    login_file = "auth.json"
     settings: tuple[str, ...] = ("config.toml", "AGENTS.md", "rules")
     transcripts = "sessions/*/*/*/*{}.jsonl*"
     tokens_accumulate = True
 
-    def environment(self, settings: Path, lasting: Path) -> dict[str, str]:
+    def environment(self, settings: Path, login: Path) -> dict[str, str]:
         return {"CODEX_HOME": str(settings)}
 
     def furnish(self, settings: Path, lasting: Path, workdir: Path) -> None:
-        for name in (*self.settings, self.login_path):
+        (settings / self.login_file).symlink_to(lasting / LOGIN / self.login_file)
+        for name in self.settings:
             if (lasting / name).exists():
                 (settings / name).symlink_to(lasting / name)
 
     def command(self, turn: Turn) -> tuple[list[str], dict[str, str]]:
-        # Its own sandbox doesn't nest in Rouse's for root, and forbids commits.
-        sandbox = (
-            "danger-full-access" if turn.confined else "read-only" if turn.readonly else "workspace-write"
-        )
-        arguments = ["exec", "--json", "--skip-git-repo-check", f"--sandbox={sandbox}"]
+        arguments = ["exec", "--json", "--skip-git-repo-check"]
+        if turn.confined:  # its own sandbox doesn't nest in Rouse's for root, and forbids commits
+            arguments.append("--dangerously-bypass-approvals-and-sandbox")
+        else:
+            arguments.append("--sandbox=read-only" if turn.readonly else "--sandbox=workspace-write")
         # A snapshot would write the environment, with its secrets, to a file.
         arguments += ["--disable=shell_snapshot", "--disable=daemon_auto_start"]
         arguments.append("--disable=unbounded_connection_retries")
