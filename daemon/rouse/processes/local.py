@@ -17,6 +17,7 @@ from rouse.processes.tree import Tree
 from rouse.processes.wrapper import Files, Launch, make_fifo
 
 GRACE_SECONDS = 3.0
+_STARTING_SECONDS = 0.25
 _SIZE_CHECK_SECONDS = 0.25
 
 # Wrappers that were let go, kept so that they can be reaped. asyncio's own subprocesses would be killed.
@@ -41,6 +42,8 @@ class LocalExecutor:
         self._sessions.add(child.pid)
         try:
             grace = await _watch(files, lock, stop)
+            if stop.is_set() and time.monotonic() - since < _STARTING_SECONDS:
+                grace = min(grace, _STARTING_SECONDS)  # its command may start just after the SIGTERM
             await Tree(files, child.pid, since).end(grace, self._sessions)
             child.wait()  # dead by now; unreaped, it kept its pid from being reused
         finally:
