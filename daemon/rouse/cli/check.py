@@ -1,6 +1,8 @@
 """`rouse check` and `rouse schema`, which need no daemon."""
 
 import sys
+from collections import UserDict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -72,12 +74,23 @@ def _print(result: Answer, as_graph: bool) -> None:
         click.secho(f"✓ {plain(result['file'])}", fg="green")
 
 
+class _Anything(UserDict[str, Collection[str]]):
+    """Has every name. Without a config, no agent or secret can be called unknown."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __getitem__(self, name: str) -> Collection[str]:
+        return self
+
+
 class _Checker:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.surroundings: Surroundings = surroundings_of(config)
         if not config.path:
-            self.surroundings = replace(self.surroundings, profiles=None, sources=None, secrets=None)
+            anything = _Anything()
+            self.surroundings = replace(self.surroundings, profiles=anything, secrets=anything)
         self.installed = cache(lambda: Catalog.load(config) if config.path else Catalog())
         self.beside = cache(self._beside)
 

@@ -47,7 +47,7 @@ def _print_effects(event: Answer) -> None:
 def _worded(effect: Answer) -> str:
     verb = {"ignored": "did not wake" if "step" in effect else "did not start", "more": ""}
     words = [verb.get(effect["kind"], effect["kind"]), effect.get("workflow"), effect.get("run")]
-    who = " ".join(filter(None, [*words, "step" in effect and f"at {effect['step']}"]))
+    who = " ".join(filter(None, [*words, f"at {effect['step']}" if "step" in effect else None]))
     return ": ".join(filter(None, [who, effect.get("reason")]))
 
 

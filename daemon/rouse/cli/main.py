@@ -29,6 +29,7 @@ COMMANDS = {
         "show": ("runs", "Show what a run is doing, or why it failed."),
         "logs": ("logs", "Print what a run's agents and commands wrote."),
         "events": ("events", "List events, and what each one started or woke."),
+        "triggers": ("triggers", "List triggers, or resume one that is paused."),
         "emit": ("events", "Send an event."),
     },
     "Steer runs": {

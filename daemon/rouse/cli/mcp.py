@@ -1,4 +1,4 @@
-"""`rouse mcp`: lets a chat write plans, start them and look at runs. It can't approve, and can't send events."""
+"""`rouse mcp`: lets a chat write plans, start them and look at runs. It can't approve or emit."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -38,6 +38,7 @@ def mcp() -> None:
     )
     tools = _Tools(connect())
     reads = ToolAnnotations(read_only_hint=True)
+    tool: Callable[..., str]
     for tool in (tools.workflow_guide, tools.check_plan, tools.show_run, tools.list_runs):
         server.add_tool(_explained(tool), annotations=reads, structured_output=False)
     for tool in (tools.start_run, tools.cancel_run):
@@ -78,7 +79,8 @@ class _Tools:
         else:
             guide = guide.partition("## Examples with agents")[0]
             guide += "This daemon has no agent profile, so a plan can't have `agent` or `team` steps.\n"
-        return f"{guide}\n## This daemon\n\n{_bounded(offered)}\n\n## JSON Schema\n\n{to_json(workflow_schema())}"
+        schema = to_json(workflow_schema())
+        return f"{guide}\n## This daemon\n\n{_bounded(offered)}\n\n## JSON Schema\n\n{schema}"
 
     def check_plan(self, plan: Plan) -> str:
         """Check a plan without starting it. Gives every problem with its place and remedy; for a plan that
