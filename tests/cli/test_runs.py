@@ -95,6 +95,7 @@ def test_inputs_are_read_by_their_declared_types(daemon):
     assert "input.count" in refused(daemon, "run", "flow", "count=many")
     assert "given twice" in refused(daemon, "run", "flow", "code=1", "code=2")
     assert "given twice" in refused(daemon, "run", "flow", "--input", '{"code": "1", "code": "2"}')
+    assert "not UTF-8" in refused(daemon, "run", "flow", b"code=caf\xe9")
     assert 'Did you mean "flow"' in refused(daemon, "run", "flwo", "code=1")
     assert daemon.get("/api/runs")["total"] == 2
 

@@ -56,7 +56,10 @@ class Client:
     def post(self, path: str, **body: object) -> Answer:
         """Fields that are None are left out."""
         given = {key: value for key, value in body.items() if value is not None}
-        data = json.dumps(given, ensure_ascii=False).encode(errors="backslashreplace")
+        try:
+            data = json.dumps(given, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise Invalid("A value is not UTF-8 text. Convert it, or set your terminal to UTF-8.") from None
         if len(data) > limits.BODY:
             raise TooLarge("The request is over the limit of 1 MiB. Keep large data in files.")
         return self._call("POST", path, data)

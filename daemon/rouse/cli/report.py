@@ -1,8 +1,10 @@
 """A run, drawn for a person."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
+import click
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -30,10 +32,9 @@ def print_report(run: Answer, *, past: bool = False) -> None:
             parts += [Text(), Text(title, "bold"), _pairs(rows)]
     screen = console()
     # A grid pads each line to its full width, which a pipe has no use for.
-    for segments in screen.render_lines(Group(*parts), pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        text.rstrip()
-        screen.print(text, soft_wrap=True)
+    with screen.capture() as drawn:
+        screen.print(Group(*parts))
+    click.echo("\n".join(each.rstrip(" ") for each in drawn.get().splitlines()))
     if not past and (commands := next_commands(run)):
         screen.print(_next(commands), soft_wrap=True)
 
@@ -108,7 +109,7 @@ def _steps(steps: Answer, present: int) -> RenderableType:
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True, justify="right", style="dim")
     grid.add_column(overflow="fold", ratio=1)
-    grid.expand = True
+    grid.expand = sys.stdout.isatty()
     for name, step in steps.items():
         mark, style = look(step["status"])
         timed = step.get("ended_at") or step["status"] in _NOTABLE
