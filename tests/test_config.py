@@ -31,7 +31,7 @@ def problems(function, argument):
 def test_the_example_shows_the_defaults(load, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     defaults = load_config(None)
-    assert dict(load(EXAMPLE)) == dict(defaults)
+    assert dict(load(EXAMPLE)) | {"agents": {}, "secrets": {}} == dict(defaults)
     assert (defaults.path, defaults.url, defaults.retention.runs) == (None, "http://127.0.0.1:8787", 90 * DAY)
     assert (defaults.database, defaults.token_file) == (tmp_path / "state/rouse.db", tmp_path / "state/token")
     with pytest.raises(ValidationError):
@@ -137,7 +137,8 @@ def test_reads_secrets_apart_from_the_config(load, tmp_path):
         (tmp_path / "secrets" / name).write_bytes(text.encode())
     secrets = load_secrets(config)
     assert (secrets.github_webhook, secrets.github_token) == ("hook", "token")
-    assert (secrets.sources, secrets.named) == ({"deploys": " d "}, {"NPM_TOKEN": "a\nb"})
+    named = {"NPM_TOKEN": "a\nb", "CHAT_WEBHOOK": ""}  # the optional one has no file
+    assert (secrets.sources, secrets.named) == ({"deploys": " d "}, named)
     assert secrets.agents == {"coder": "key"}
     assert "hook" not in repr(secrets)
 

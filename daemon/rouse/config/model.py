@@ -148,6 +148,7 @@ class Source(Table):
 class NamedSecret(Table):
     file: SecretPath
     workflows: list[str] = []
+    optional: bool = False
 
 
 class Retention(Table):

@@ -26,9 +26,10 @@ class Secrets:
 def load_secrets(config: Config) -> Secrets:
     values: dict[Path | None, str] = {}
     problems = []
+    optional = {f"secrets.{name}.file" for name, secret in config.secrets.items() if secret.optional}
     for key, path in config.secret_files.items():
         try:
-            values[path] = _read(path)
+            values[path] = "" if key in optional and not path.exists() else _read(path)
         except Invalid as error:
             problems.append(f"{config.path}: {key}: {path} {error}")
     if problems:
