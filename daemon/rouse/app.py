@@ -13,6 +13,7 @@ from rouse.config import Config, load_config, load_secrets
 from rouse.core.errors import Invalid
 from rouse.engine.catalog import Catalog
 from rouse.engine.engine import Engine
+from rouse.engine.link import Link
 from rouse.engine.queries import Queries
 from rouse.github.worker import GitHubWorker
 from rouse.logs import configure_logging
@@ -51,7 +52,8 @@ async def _serve(config: Config) -> None:
         processes = Processes(config, secrets)
         worker = GitHubWorker(config, secrets, processes)
         stack.push_async_callback(worker.close)
-        engine = Engine(connection, config, _load_catalog(config, None), worker)
+        link = Link(client=worker.client, webhooks=bool(secrets.github_webhook), release=worker.release)
+        engine = Engine(connection, config, _load_catalog(config, None), worker, link=link)
         await stack.enter_async_context(engine.running())
 
         services = Services(
@@ -111,5 +113,6 @@ async def _reload(written: Config, services: Services, worker: GitHubWorker) -> 
     services.config, services.secrets = config, secrets
     services.processes.reconfigure(config, secrets)
     worker.reconfigure(config, secrets)
+    services.engine.link.webhooks = bool(secrets.github_webhook)
     await services.engine.reconfigure(config, catalog)
     log.info("daemon.reloaded", workflows=len(catalog.entries))

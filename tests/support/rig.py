@@ -10,6 +10,7 @@ from rouse.core.events import Event
 from rouse.core.jobs import Report
 from rouse.core.times import parse_duration
 from rouse.engine.catalog import Catalog
+from rouse.engine.link import Link
 from rouse.engine.verify import verify
 from rouse.rehearsal.stage import Understudy, VirtualClock, open_stage
 from rouse.store.database import open_reader
@@ -20,6 +21,7 @@ class Rig:
     def __init__(self, folder):
         self.folder = folder
         self.clock, self.worker = VirtualClock(), Understudy()
+        self.link = Link()
         self.stage = None
         self._stack = AsyncExitStack()
         self._ids = itertools.count(1)
@@ -41,7 +43,7 @@ class Rig:
 
     async def open(self):
         catalog = Catalog.load(self.config)
-        stage = open_stage(self.config, catalog, self.database, self.clock, self.worker)
+        stage = open_stage(self.config, catalog, self.database, self.clock, self.worker, self.link)
         self.stage = await self._stack.enter_async_context(stage)
 
     async def close(self):
@@ -85,6 +87,11 @@ class Rig:
     async def emit(self, type, subject=None, source="ci", id=None, time=None, **data):
         event = Event(id or f"e{next(self._ids)}", source, type, (subject,) if subject else (), time, data)
         stored = await self.engine.record_event(event)
+        await self.stage.settle()
+        return stored
+
+    async def deliver(self, delivery):
+        stored = await self.engine.deliveries.record(delivery)
         await self.stage.settle()
         return stored
 

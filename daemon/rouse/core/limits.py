@@ -22,3 +22,9 @@ DEADLINE = 90 * DAY
 CHILD_DEPTH = 8
 FOR_EACH_ITEMS = 10_000
 RESUMES = 3
+
+TRIGGER_CHAIN = 8
+TRIGGER_FAILURES = 3
+TRIGGER_RUNS_AN_HOUR = 100
+TRIGGER_STREAK = 20  # runs on one issue, pull request or red branch
+TRIGGER_QUIET = 6 * HOUR  # ends a streak

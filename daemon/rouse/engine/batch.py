@@ -168,10 +168,13 @@ class Batch:
         await self._breathe()
         return self._decide(self.held[run_id], stimulus)
 
-    async def record(self, event: Event) -> Event | None:
-        """Stores an event from outside and lets it take effect. A repeat gives None."""
+    async def record(self, event: Event, digest: bytes | None = None) -> Event | None:
+        """Stores an event from outside and lets it take effect. A repeat gives None.
+
+        `digest` is that of the event as it was sent, where Rouse has added to it.
+        """
         await self._fetch_digests([event])
-        key, digest = (event.source, event.id), event.digest()
+        key, digest = (event.source, event.id), digest or event.digest()
         if known := self._digests[key]:
             if known != digest:
                 raise Conflict(

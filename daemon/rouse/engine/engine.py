@@ -19,12 +19,19 @@ from rouse.engine import announce
 from rouse.engine.alarms import Scheduler, run_alarms
 from rouse.engine.batch import Batch, World
 from rouse.engine.catalog import Catalog, Entry
+from rouse.engine.checks import Checks, merge_stored
+from rouse.engine.cleanup import Cleanup
 from rouse.engine.clock import Clock, RunIds, wall_clock
+from rouse.engine.cron import Ticker
+from rouse.engine.deliveries import Deliveries
 from rouse.engine.dispatcher import Dispatcher
+from rouse.engine.link import Link
 from rouse.engine.loader import Held
 from rouse.engine.slots import Slots, count_alive
+from rouse.engine.triggers import Triggers
 from rouse.engine.worker import Worker
 from rouse.engine.writer import Writer
+from rouse.store import checks as stored_checks
 from rouse.store import events as stored_events
 from rouse.store import runs as stored_runs
 from rouse.store import subscriptions
@@ -40,6 +47,7 @@ class Engine:
         worker: Worker,
         clock: Clock = wall_clock,
         ids: RunIds | None = None,
+        link: Link | None = None,
     ) -> None:
         self._connection = connection
         self.world = World(
@@ -53,25 +61,34 @@ class Engine:
         self.writer = Writer(self.world, connection, self._committed)
         self.dispatcher = Dispatcher(worker, self.writer)
         self.alarms = run_alarms(clock, self.writer)
-        self.schedulers: list[Scheduler] = [self.alarms]
+        self.link = link or Link()
+        self.ticker = Ticker(clock, self.writer)
+        self.checks = Checks(clock, self.writer, self.link)
+        self.deliveries = Deliveries(self.world, self.writer, self.link, self.checks)
+        cleanup = Cleanup(clock, self.writer, self.link, self.dispatcher)
+        self.world.observers += (Triggers(), self.checks, cleanup)
+        duties = (self.ticker, self.checks, self.checks.surveyor, self.deliveries, cleanup)
+        self.schedulers: list[Scheduler] = [self.alarms, *(each.scheduler for each in duties)]
         self.listeners: set[Callable[[Batch], object]] = set()
         """Called after each commit that changed anything."""
 
     @asynccontextmanager
     async def running(self, *, schedule: bool = True) -> AsyncIterator[None]:
         """Without `schedule`, alarms fire only when the caller runs a scheduler's pass."""
+        await stored_checks.merge_facts_with(self._connection, merge_stored)
         await self._recover()
         writing = asyncio.create_task(self.writer.run())
         schedulers: list[asyncio.Task[None]] = []
         try:
             await self.dispatcher.read_results()
-            await self.writer.insist(Batch.settle)  # hands out the slots that are free
+            await self.writer.insist(self.checks.look_again)  # also hands out the slots that are free
             schedulers += (asyncio.create_task(each.run()) for each in self.schedulers if schedule)
             yield
         finally:
             for task in schedulers:
                 task.cancel()
             await asyncio.gather(*schedulers, return_exceptions=True)
+            await self.checks.surveyor.stop()
             self.writer.close()
             await writing
             await self.dispatcher.let_go()
@@ -107,7 +124,9 @@ class Engine:
 
     async def reconfigure(self, config: Config, catalog: Catalog) -> None:
         self.world.url, self.world.catalog, self.world.slots.config = config.url, catalog, config
-        await self.writer.insist(Batch.settle)
+        await self.writer.insist(self.checks.look_again)
+        self.ticker.scheduler.expect(0)
+        self.deliveries.look_again()
 
     async def start_run(
         self, entry: Entry, given: Mapping[str, Json], key: str | None = None

@@ -10,6 +10,7 @@ from rouse.core.jobs import Order, Report
 from rouse.core.times import parse_instant
 from rouse.engine.catalog import Catalog
 from rouse.engine.engine import Engine
+from rouse.engine.link import Link
 from rouse.engine.queries import Queries
 from rouse.store.database import Reader, open_writer
 
@@ -80,6 +81,8 @@ class Stage:
                 each for each in engine.schedulers if each.due is not None and each.due <= self.clock()
             ]:
                 await due[0].run_pass()
+            elif surveys := engine.checks.surveyor.surveys:
+                await asyncio.wait(surveys.values())
             else:
                 return
 
@@ -104,11 +107,12 @@ async def open_stage(
     database: Path | str = ":memory:",
     clock: VirtualClock | None = None,
     worker: Understudy | None = None,
+    link: Link | None = None,
 ) -> AsyncIterator[Stage]:
     """To rehearse a restart, open another with the same database, clock and worker."""
     clock, worker = clock or VirtualClock(), worker or Understudy()
     async with open_writer(database) as connection:
-        engine = Engine(connection, config, catalog, worker, clock)
+        engine = Engine(connection, config, catalog, worker, clock, link=link)
         async with engine.running(schedule=False):
             # A settled stage has no open transaction, so reading may share the writer's connection.
             stage = Stage(engine, Queries(engine.world, Reader(connection)), clock, worker)

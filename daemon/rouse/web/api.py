@@ -14,7 +14,9 @@ from rouse.core.updates import input_schema
 from rouse.core.values import encode
 from rouse.core.view import run_view
 from rouse.core.workflow import Definition
+from rouse.engine import triggers
 from rouse.engine.catalog import Catalog, Entry
+from rouse.engine.trigger_queries import list_triggers, pause_view
 from rouse.store.events import EventFilter
 from rouse.store.runs import RunFilter
 from rouse.web.bodies import Model, answer, read_body, read_query
@@ -42,6 +44,11 @@ class StartBody(PlanBody):
 
 class RetryBody(Model):
     step: str | None = None
+
+
+class ResumeBody(Model):
+    workflow: Name
+    key: str | None = None
 
 
 class AnswerBody(Model):
@@ -154,6 +161,18 @@ async def list_workflows(request: web.Request) -> web.Response:
     return answer(
         {"workflows": workflows, "problems": catalog.problems, "agents": agents, "sources": sources}
     )
+
+
+@routes.get("/api/triggers")
+async def show_triggers(request: web.Request) -> web.Response:
+    return answer(await list_triggers(request.app[SERVICES].queries))
+
+
+@routes.post("/api/triggers/resume")
+async def resume_trigger(request: web.Request) -> web.Response:
+    body, writer = await read_body(request, ResumeBody), request.app[SERVICES].engine.writer
+    lifted = await writer.submit(lambda batch: triggers.resume(batch, body.workflow, body.key))
+    return answer({"resumed": [pause_view(guard) for guard in lifted]})
 
 
 @routes.get("/api/runs")

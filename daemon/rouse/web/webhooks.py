@@ -8,6 +8,7 @@ from aiohttp import web
 
 from rouse.core import limits
 from rouse.core.errors import Invalid, NotFound
+from rouse.github.catchup import hook_of
 from rouse.github.webhooks import Delivery, read_delivery, signature_matches
 from rouse.web.bodies import Allowance, Malformed, Unauthorized, parse_body, reading, validate
 from rouse.web.context import SERVICES, Services
@@ -44,7 +45,8 @@ async def github(request: web.Request) -> web.Response:
             delivery = await asyncio.to_thread(_open, services, request, body)
         else:
             delivery = _open(services, request, body)
-    return receipt(delivery.event, await services.engine.record_event(delivery.event))
+    hook = hook_of(request.headers, delivery)
+    return receipt(delivery.event, await services.engine.deliveries.record(delivery, hook))
 
 
 def _open(services: Services, request: web.Request, body: bytes) -> Delivery:
