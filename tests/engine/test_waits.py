@@ -207,3 +207,12 @@ async def test_a_run_keeps_the_definition_it_started_with(rig):
     await rig.ask(run, stimuli.Resume())
     await rig.emit("done")
     assert (await rig.show(run))["output"] == "old"
+
+
+@pytest.mark.parametrize(
+    ("type", "warned"),
+    [("issues.labelled", ['Did you mean "issues.labeled"?']), ("repository_dispatch.mine", [])],
+)
+async def test_a_type_that_github_does_not_send_is_warned_of(rig, type, warned):
+    await rig.define(DONE.replace("source: ci, type: done", f"source: github, type: {type}"))
+    assert [each.rpartition(". ")[2] for each in rig.engine.world.catalog.find("flow").warnings] == warned

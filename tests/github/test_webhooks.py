@@ -11,9 +11,10 @@ from rouse.core import limits
 from rouse.core.errors import Invalid
 from rouse.core.values import encode
 from rouse.github import payload as payload_module
+from rouse.github.catalog import KNOWN_TYPES
 from rouse.github.trust import marker
 from rouse.github.verdict import decode_fact
-from rouse.github.webhooks import KNOWN_TYPES, is_known, read_delivery, signature_matches
+from rouse.github.webhooks import read_delivery, signature_matches
 from rouse.rehearsal.standin import BOT, MAINTAINER, STRANGER
 from tests.support import openapi
 from tests.support.github import read
@@ -53,7 +54,7 @@ def test_every_real_payload_reads_the_same_as_json_and_as_a_form():
     for path in paths:
         body = path.read_bytes()
         delivery = read_delivery(path.parent.name, "guid", body, JSON, ())
-        assert is_known(delivery.event.type), path
+        assert delivery.event.type in KNOWN_TYPES or path.parent.name == "repository_dispatch", path
         form = b"payload=" + quote_plus(body).encode()
         assert read_delivery(path.parent.name, "guid", form, FORM, ()) == delivery, path
 
@@ -78,8 +79,6 @@ def test_known_types_are_those_that_github_describes():
         actions = [a for form in forms for a in form.get("properties", {}).get("action", {}).get("enum", [])]
         described |= {f"{event}.{action}" for action in actions} or {event}
     assert described == KNOWN_TYPES
-    assert is_known("repository_dispatch.deploy")
-    assert not is_known("issues.labelled")
 
 
 KEYS = st.sampled_from(payload_module._READ.split())

@@ -11,7 +11,7 @@ from rouse.config import Config
 from rouse.core.errors import Invalid, NotFound, did_you_mean
 from rouse.core.events import GITHUB, ROUSE, ROUSE_TYPES
 from rouse.core.workflow import Child, Definition, Workflow
-from rouse.github.webhooks import KNOWN_TYPES
+from rouse.github.catalog import KNOWN_TYPES, OPEN_TYPES
 
 
 class Entry(NamedTuple):
@@ -34,7 +34,7 @@ def surroundings_of(config: Config) -> Surroundings:
         sources=(GITHUB, ROUSE, *config.sources),
         secrets={name: secret.workflows for name, secret in config.secrets.items()},
         workflows=None,
-        event_types={GITHUB: KNOWN_TYPES, ROUSE: ROUSE_TYPES},
+        event_types={GITHUB: KNOWN_TYPES | OPEN_TYPES, ROUSE: ROUSE_TYPES},
     )
 
 

@@ -91,7 +91,5 @@ KNOWN_TYPES = frozenset(
     for action in actions.split() or [""]
 )
 
-
-def is_known(event_type: str) -> bool:
-    """The action of a `repository_dispatch` is whatever its sender chose."""
-    return event_type in KNOWN_TYPES or event_type.startswith("repository_dispatch.")
+OPEN_TYPES = frozenset({"repository_dispatch.*"})
+"""The action is whatever the sender chose."""

@@ -11,12 +11,9 @@ from rouse.core.events import GITHUB, Event
 from rouse.core.times import format_instant
 from rouse.core.values import Json
 from rouse.github import facts, fields, trust
-from rouse.github.catalog import KNOWN_TYPES, is_known
 from rouse.github.facts import Fact
 from rouse.github.fields import REPO, SHA, URL, WORD
 from rouse.github.payload import read_payload
-
-__all__ = ["KNOWN_TYPES", "Delivery", "is_known", "read_delivery", "signature_matches"]
 
 _KIND = re.compile(r"\w{1,100}", re.ASCII)
 _GUID = re.compile(r"[!-~]{1,200}")

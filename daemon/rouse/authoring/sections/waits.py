@@ -120,7 +120,7 @@ def _check_types(context: Context, path: Path, spec: EventSpec) -> None:
         context.warn((*path, "source"), cause + did_you_mean(spec.source, dict.fromkeys(sources)))
     known = ROUSE_TYPES if spec.source == ROUSE else around.event_types.get(spec.source) if around else None
     for name in spec.type[:100]:
-        if known is not None and name not in known:
+        if known is not None and name not in known and f"{name.partition('.')[0]}.*" not in known:
             context.warn((*path, "type"), f"{spec.source} sends no {show(name)}.{did_you_mean(name, known)}")
 
 
