@@ -82,7 +82,7 @@ async def test_reports_the_end_of_stdout_and_the_updates(bench):
 async def test_a_failure_gives_its_code_and_last_words(bench):
     report = await bench.run("echo first >/dev/stderr; echo second >/dev/stderr; exit 3")
     assert (report.outcome, report.result["exit_code"]) == ("failure", 3)
-    assert report.error == "It exited with code 3: first\nsecond"
+    assert report.error == "It exited with code 3.\nfirst\nsecond"
 
 
 async def test_the_environment_is_an_allow_list(bench):
@@ -191,7 +191,7 @@ async def test_a_secret_is_given_but_never_shown_or_kept(bench):
     (bench.scratch() / "go").touch()
     report = await task
     assert report.result["summary"] == f"{len(TOKEN.encode())}\n<***>\nfinished"
-    assert report.error.endswith(": ***")
+    assert report.error.endswith("\n***")
     assert not bench.holders_of(TOKEN)
 
 

@@ -128,7 +128,7 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
             f"Run `rouse login {name}`, or put a valid key in agents.{name}.api_key_file."
         )
     elif said:
-        error = f"{preset.name} failed: {said}."
+        error = f"{preset.name} failed.\n{said}."
     elif status.exit_code != 0:
         error = reports.describe_exit(files, status.exit_code, masker)
     elif not ending.finished:

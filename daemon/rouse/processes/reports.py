@@ -73,7 +73,8 @@ def describe_exit(files: Files, code: int | None, masker: Masker) -> str:
     if code and code > 128:
         with suppress(ValueError):
             how += f" ({signal.Signals(code - 128).name})"
-    return f"{how}: {said}" if said else f"{how}."
+    # On a line of their own, the process's words stay out of the daemon's log.
+    return f"{how}.\n{said}".rstrip()
 
 
 def _updates(order: Order, files: Files) -> Json:
