@@ -11,7 +11,7 @@ _TELLING = 8  # a shorter piece is too likely to be ordinary text
 
 class Masker:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values = sorted(set(values), key=len, reverse=True)
+        self._values = sorted(set(values) - {""}, key=len, reverse=True)
         self._bytes = [value.encode() for value in self._values]
         self.longest = max(map(len, self._bytes), default=0)
 
