@@ -91,9 +91,12 @@ async def _consider(
     """What the trigger asks for, or why it asks for nothing."""
     if cause and belongs_to(cause, entry.workflow.name):
         return "a workflow is not triggered by its own runs"
-    captured = wanted.where.capture({}) if wanted.where else None
-    if why := objection(event, wanted.where, captured, trusted_only=not wanted.anyone):
-        return why
+    try:
+        captured = wanted.where.capture({}) if wanted.where else None
+        if why := objection(event, wanted.where, captured, trusted_only=not wanted.anyone):
+            return why
+    except Exception as error:  # a Python workflow's own code must not cost others the event
+        return f"the condition could not be worked out: {type(error).__name__}: {error}"
     cause = cause or await _pusher(batch, event)
     chain = chain_after(cause) if cause else ()
     if len(chain) > limits.TRIGGER_CHAIN:
@@ -129,7 +132,7 @@ async def fire(batch: Batch, entry: Entry, firing: Firing) -> Effect:
     if pause := next((guard for guard in guards if guard.paused), None):
         until = f" until {format_instant(pause.until)}" if pause.until else ""
         return _ignored(name, f"paused{until}: {pause.paused}. `rouse triggers resume {name}` lifts that")
-    if holder := await stored.holder(tx, name, firing.key):
+    if holder := await _holder(batch, name, firing.key):
         busy = f"run {holder} has the key {firing.key}"
         if entry.workflow.triggers[firing.trigger].overlap == "skip":
             return _ignored(name, f"{busy}, and overlap is skip", holder)
@@ -148,6 +151,14 @@ async def fire(batch: Batch, entry: Entry, firing: Firing) -> Effect:
     for guard in guards[1:]:
         _count(batch, guard, run)
     return Effect("started", name, run.id)
+
+
+async def _holder(batch: Batch, workflow: str, key: str) -> str | None:
+    while run_id := await stored.holder(batch.tx, workflow, key):
+        if (held := await batch.get(run_id)) and not (held.damage and held.run.ended):
+            return run_id
+        await stored.let_go(batch.tx, workflow, key, run_id)  # a log that can't be read names no key
+    return None
 
 
 def _count(batch: Batch, guard: Guard, run: Run) -> None:
