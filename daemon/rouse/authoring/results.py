@@ -60,7 +60,7 @@ CHECKS = Ending(
             "reason": _OUTSIDERS,  # may name checks
         }
     ),
-    ("cancelled", "no_checks", "needs_approval", "conflict", "head_moved", "closed", "timeout"),
+    ("cancelled", "no_checks", "needs_approval", "conflict", "head_moved", "closed", "refused", "timeout"),
 )
 
 
