@@ -15,6 +15,7 @@ from rouse.core.errors import RouseError, did_you_mean
 # The module has a click command under that name.
 COMMANDS = {
     "Set up": {
+        "demo": ("demo", "Watch a whole run, with no account or network."),
         "serve": ("serve", "Run the daemon."),
         "login": ("login", "Sign an agent profile in."),
         "mcp": ("mcp", "Let a chat write and start plans, over MCP."),
@@ -27,6 +28,7 @@ COMMANDS = {
         "run": ("start", "Start a workflow, or a file as a one-off plan."),
         "ls": ("runs", "List runs."),
         "show": ("runs", "Show what a run is doing, or why it failed."),
+        "open": ("open", "Print a link that signs a browser in to the pages."),
         "logs": ("logs", "Print what a run's agents and commands wrote."),
         "events": ("events", "List events, and what each one started or woke."),
         "triggers": ("triggers", "List triggers, or resume one that is paused."),

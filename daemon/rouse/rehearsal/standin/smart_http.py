@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from subprocess import DEVNULL, PIPE
+import subprocess
 
 from aiohttp import web
 
@@ -34,9 +34,15 @@ async def _backend(request: web.Request, repo: Repo, body: bytes) -> web.Respons
         "CONTENT_TYPE": request.content_type,
         "CONTENT_LENGTH": str(len(body)),
     }
-    process = await asyncio.create_subprocess_exec(
-        "git", "http-backend", env=environment, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+    # In a thread, it runs to its end even if the request is cancelled, and the loop's shutdown waits for it.
+    process = await asyncio.to_thread(
+        subprocess.run,
+        ["git", "http-backend"],
+        env=environment,
+        input=body,
+        capture_output=True,
+        start_new_session=True,
     )
-    head, _, content = (await process.communicate(body))[0].partition(b"\r\n\r\n")
+    head, _, content = process.stdout.partition(b"\r\n\r\n")
     headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
     return web.Response(status=int(headers.pop("Status", "200")[:3]), headers=headers, body=content)
