@@ -1,5 +1,7 @@
 """Reading, for the API and the pages. It has its own connection, and never waits for the writer."""
 
+import asyncio
+
 import msgspec
 
 from rouse.core import fold
@@ -28,7 +30,7 @@ class Queries:
         if not 1 <= at <= held.run.length:
             raise Invalid(f"Run {run_id} has no record {at}. Choose one from 1 to {held.run.length}.")
         log = await stored_runs.log(self.db, run_id, limit=at)
-        return held._replace(run=fold.fold(held.workflow.channels, log))
+        return held._replace(run=await asyncio.to_thread(fold.fold, held.workflow.channels, log))
 
     def view(self, held: Held) -> dict[str, Json]:
         return run_view(held.workflow, held.run, self.world.clock())

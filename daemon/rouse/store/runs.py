@@ -120,6 +120,75 @@ async def log(db: Source, run: str, after: int = 0, limit: int = -1) -> list[Rec
     return Stored(b"", bodies or b"").decode_tail()
 
 
+def _of_type(*types: str) -> str:
+    """A record begins with its type, which spares parsing those of other types."""
+    return "(" + " OR ".join(f"""body GLOB '{{"type":"{each}"*'""" for each in types) + ")"
+
+
+class Outline(NamedTuple):
+    """A record without the fields that may be large. SQLite picks it out, away from the loop."""
+
+    n: int
+    type: str
+    at: int
+    step: str | None
+    visit: int | None
+    status: str | None
+    outcome: str | None
+    to: str | None
+    cost_usd: float | None
+
+
+async def outline(db: Source, run: str, first: int, last: int) -> list[Outline]:
+    paths = ", ".join(f"'$.{name}'" for name in Outline._fields[1:])
+    rows = await db.rows(
+        f"SELECT n, json_extract(body, {paths}) FROM records WHERE run = ? AND n BETWEEN ? AND ? ORDER BY n",
+        (run, first, last),
+    )
+    return [Outline(n, *msgspec.json.decode(fields)) for n, fields in rows]
+
+
+async def visit_starts(db: Source, run: str, last: int, limit: int) -> list[int]:
+    """The records at which the latest visits began, newest first."""
+    rows = await db.rows(
+        f"SELECT n FROM records WHERE run = ? AND n <= ? AND {_of_type('visit.started')} "
+        "ORDER BY n DESC LIMIT ?",
+        (run, last, limit),
+    )
+    return [n for (n,) in rows]
+
+
+async def writers(db: Source, run: str, last: int) -> dict[str, tuple[int, str]]:
+    """The record and step of each channel's latest update."""
+    rows = await db.rows(
+        f"""
+        SELECT key, n, json_extract(body, '$.step') FROM records JOIN (
+            SELECT key, max(n) AS latest FROM records, json_each(body, '$.updates')
+            WHERE run = ?1 AND n <= ?2 AND {_of_type("state.updated")} GROUP BY key
+        ) ON run = ?1 AND n = latest
+        """,
+        (run, last),
+    )
+    return {channel: (n, step) for channel, n, step in rows}
+
+
+async def latest_visits(db: Source, run: str, last: int, steps: Collection[str]) -> list[tuple[int, Stored]]:
+    """For each step, its newest record of each kind that tells what a visit was given and what it wrote."""
+    rows = await db.rows(
+        f"""
+        SELECT n, CAST(body AS BLOB) FROM records WHERE run = ?1 AND n IN (
+            SELECT max(n) FROM records
+            WHERE run = ?1 AND n <= ?2
+                AND {_of_type("visit.started", "attempt.queued", "wait.started", "state.updated")}
+                AND json_extract(body, '$.step') IN (SELECT value FROM json_each(?3))
+            GROUP BY json_extract(body, '$.step', '$.type', '$.by')
+        ) ORDER BY n
+        """,
+        (run, last, encode(list(steps)).decode()),
+    )
+    return [(n, Stored(b"", body)) for n, body in rows]
+
+
 async def row(db: Source, run: str) -> RunRow | None:
     rows = await db.rows(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", (run,))
     return RunRow(*rows[0]) if rows else None

@@ -1,0 +1,1 @@
+"""The pages: rendered on the server, and kept up to date through server-sent events."""
