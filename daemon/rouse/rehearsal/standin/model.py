@@ -1,7 +1,7 @@
 """What the stand-in remembers, beside its git repositories."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
@@ -12,8 +12,8 @@ STRANGER = "stranger"  # like every login but those two, it has no rights
 next_id = count(1001).__next__
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def now(less: float = 0) -> str:
+    return (datetime.now(UTC) - timedelta(seconds=less)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @dataclass(kw_only=True, eq=False)

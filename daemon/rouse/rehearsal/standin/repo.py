@@ -26,6 +26,7 @@ class Repo(Place):
         None  # given each pushed commit; it may take its time
     )
     log: str = "##[error]Process completed with exit code 1."  # of each job that fails
+    ci_age: float = 0  # CI's times say that it ended so many seconds before it did
     parent: Repo | None = None
     branches: dict[str, str] = field(default_factory=dict)
     issues: dict[int, Issue] = field(default_factory=dict)
@@ -256,7 +257,7 @@ class Repo(Place):
         return suite
 
     def finish_suite(self, suite: Suite, conclusion: str) -> None:
-        suite.conclusion, suite.updated = conclusion, now()
+        suite.conclusion, suite.updated = conclusion, now(self.ci_age)
         shape = shapes.check_suite(self, suite, self.pulls_of(suite))
         self._emit("check_suite", MAINTAINER, action="completed", check_suite=shape)
         self._run_changed(suite, "completed")
@@ -275,7 +276,7 @@ class Repo(Place):
         return check
 
     def finish_check(self, check: Check, conclusion: str, log: str | None = None) -> None:
-        check.conclusion, check.updated = conclusion, now()
+        check.conclusion, check.updated = conclusion, now(self.ci_age)
         check.log = log or ("" if conclusion == "success" else self.log)
         self._check_changed(check, "completed")
 
