@@ -216,3 +216,18 @@ async def test_a_run_keeps_the_definition_it_started_with(rig):
 async def test_a_type_that_github_does_not_send_is_warned_of(rig, type, warned):
     await rig.define(DONE.replace("source: ci, type: done", f"source: github, type: {type}"))
     assert [each.rpartition(". ")[2] for each in rig.engine.world.catalog.find("flow").warnings] == warned
+
+
+@pytest.mark.parametrize(("approved", "outcome"), [(True, "override"), (False, "rejected")])
+async def test_a_rejection_is_never_taken_for_an_approval_inside_any(rig, approved, outcome):
+    run = await rig.start("""
+        steps:
+          gate:
+            wait: {any: {green: {event: {source: ci, type: done}}, override: {approval: Ship anyway?}}}
+            timeout: 1h
+            catch: {override: continue}
+          ship: {needs: [gate], run: [a]}
+    """)
+    await rig.answer(run, "gate", approved=approved)
+    assert (await rig.show(run))["steps"]["gate"]["outcome"] == outcome
+    assert rig.working() == (["ship"] if approved else [])

@@ -21,9 +21,12 @@ def decide_by(
     error: str | None = None,
     heard: flow.Heard = None,
 ) -> None:
-    """The first entry keeps its own outcomes. If another wins, its name is the outcome."""
+    """The first entry keeps its own outcomes. If another wins, its name is the outcome.
+
+    A rejection stays one, since under the entry's name it would pass for an approval.
+    """
     assert isinstance(step.action, Wait)
-    if outcome != "timeout" and entry != next(iter(step.action.entries)):
+    if outcome not in ("timeout", "rejected") and entry != next(iter(step.action.entries)):
         outcome = entry
     flow.end_attempt(draft, step, outcome, result=result, updates=updates, error=error, heard=heard)
 
