@@ -134,3 +134,28 @@ async def test_children_nest_only_so_deep(rig):
     run = await rig.start("steps: {again: {workflow: flow}}")
     assert "nest 8 deep" in (await rig.show(run))["error"]
     assert (await rig.stage.queries.runs(RunFilter(), None, 50))["total"] == 1 + limits.CHILD_DEPTH
+
+
+TWO_TURNS = "steps: {work: {agent: coder, prompt: a}, more: {needs: [work], agent: coder, prompt: b}}"
+
+
+async def test_the_spending_of_unfinished_children_ends_a_run_at_any_depth(rig):
+    await rig.define(TWO_TURNS, "leaf")
+    await rig.define("steps: {inner: {workflow: leaf}}", "middle")
+    run = await rig.start("budget_usd: 1\nsteps: {each: {workflow: middle, for_each: [1, 2, 3]}}")
+    await finish_child(rig, cost_usd=0.75)
+    assert await rig.status(run) == "running"
+    await finish_child(rig, cost_usd=0.75)
+    assert "spent $1.50, over its budget_usd" in (await rig.show(run))["error"]
+    assert rig.working() == []
+
+
+async def test_the_spending_of_a_stopped_child_counts_and_none_counts_twice(rig):
+    await rig.define(TWO_TURNS, "leaf")
+    run = await rig.start("steps: {job: {workflow: leaf, timeout: 10m, retry: {attempts: 2}}}")
+    await finish_child(rig, cost_usd=1.0)
+    await rig.advance("10m")
+    await finish_child(rig, cost_usd=2.0)
+    await rig.finish("more", cost_usd=4.0)
+    shown = await rig.show(run)
+    assert (shown["status"], shown["cost_usd"]) == ("succeeded", 7.0)

@@ -113,6 +113,8 @@ def _take(draft: Draft, stimulus: stimuli.Stimulus, unmatched: dict[str, str]) -
                 draft.add(records.Noted(at=draft.now, step=name, note=note))
         case stimuli.ChildFinished():
             _child_finished(draft, stimulus)
+        case stimuli.ChildCharged(step=name, child=child, cost_usd=cost_usd):
+            draft.add(records.ChildSpent(at=draft.now, step=name, child=child, cost_usd=cost_usd))
         case stimuli.Cancel() | stimuli.Pause() | stimuli.Resume() | stimuli.Retry():
             requests.carry_out(draft, stimulus)
         case _:
@@ -218,9 +220,12 @@ def _read_updates(workflow: Workflow, step: Step, result: Json, given: Json) -> 
 
 def _child_finished(draft: Draft, news: stimuli.ChildFinished) -> None:
     children, index = draft.run.step(news.step).children, news.index
-    if not children or children.runs.get(index) != news.child:
-        return
-    if index not in children.outputs and index not in children.errors:
+    if (
+        children
+        and children.runs.get(index) == news.child
+        and index not in children.outputs
+        and index not in children.errors
+    ):
         draft.add(
             records.ChildEnded(
                 at=draft.now,
@@ -232,6 +237,8 @@ def _child_finished(draft: Draft, news: stimuli.ChildFinished) -> None:
                 cost_usd=news.cost_usd,
             )
         )
+    elif news.cost_usd:
+        draft.add(records.ChildSpent(at=draft.now, step=news.step, child=news.child, cost_usd=news.cost_usd))
 
 
 def _abort(draft: Draft, error: Exception) -> None:
@@ -241,7 +248,13 @@ def _abort(draft: Draft, error: Exception) -> None:
     if name and name in draft.run.active and not draft.run.steps[name].children:
         draft.add(
             records.VisitEnded(
-                at=draft.now, step=name, status="failed", outcome="failure", cursor=draft.cursor, error=why
+                at=draft.now,
+                step=name,
+                status="failed",
+                outcome="failure",
+                cursor=draft.cursor,
+                error=why,
+                **draft.given,
             )
         )
     flow.end_run(

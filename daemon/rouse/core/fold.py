@@ -152,6 +152,8 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
                 children = replace(children, errors=children.errors | {index: record.error or record.status})
             _change(run, name, children=children)
             _spend(run, name, record.cost_usd)
+        case records.ChildSpent(step=name):
+            _spend(run, name, record.cost_usd)
         case records.ChildrenStopped(step=name):
             children = _children(run, name)
             stopped = {index: "stopped" for index in children.runs if index not in children.outputs}

@@ -122,7 +122,13 @@ class ChildEnded(_Record, frozen=True, kw_only=True, tag="child.ended"):
     status: Ending
     output: Json = None
     error: str | None = None
-    cost_usd: float | None = None
+    cost_usd: float | None = None  # beyond what `ChildSpent` has counted
+
+
+class ChildSpent(_Record, frozen=True, kw_only=True, tag="child.spent"):
+    step: str
+    child: str
+    cost_usd: float
 
 
 class ChildrenStopped(_Record, frozen=True, kw_only=True, tag="children.stopped"):
@@ -151,6 +157,7 @@ class VisitEnded(_Record, frozen=True, kw_only=True, tag="visit.ended"):
     result: Json = None
     error: str | None = None
     heard: Literal["event", "checks"] | None = None  # what `result` is of, where a wait ended
+    unfolded: dict[str, Json] | None = None  # its updates, where folding them or `set` failed
 
 
 class Stopped(_Record, frozen=True, kw_only=True, tag="visit.stopped"):
@@ -198,6 +205,7 @@ type Record = (
     | Delegated
     | ChildStarted
     | ChildEnded
+    | ChildSpent
     | ChildrenStopped
     | Noted
     | Updated

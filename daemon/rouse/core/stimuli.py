@@ -66,7 +66,15 @@ class ChildFinished(Struct, frozen=True, kw_only=True):
     status: Ending
     output: Json = None
     error: str | None = None
-    cost_usd: float | None = None
+    cost_usd: float | None = None  # beyond what `ChildCharged` has told
+
+
+class ChildCharged(Struct, frozen=True, kw_only=True):
+    """A child run has spent this much more."""
+
+    step: str
+    child: str
+    cost_usd: float
 
 
 class Cancel(Struct, frozen=True):
@@ -89,6 +97,8 @@ class Retry(Struct, frozen=True):
 type Request = Answered | Cancel | Pause | Resume | Retry
 """What a person asks for, which may be refused."""
 
-type Stimulus = Heard | Due | Granted | Reported | Judged | Progressed | ChildFinished | Request
+type Stimulus = (
+    Heard | Due | Granted | Reported | Judged | Progressed | ChildFinished | ChildCharged | Request
+)
 
 CONTROLS: dict[str, Request] = {"cancel": Cancel(), "pause": Pause(), "resume": Resume()}

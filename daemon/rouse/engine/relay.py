@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from rouse.engine.batch import Batch
 
 _PAGE = 200
+_SPENDING = (records.Exited, records.ChildEnded, records.ChildSpent)
 
 
 def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
-    run = held.run
+    run, parent = held.run, held.run.origin.parent
+    untold = sum(record.cost_usd or 0 for record in new if isinstance(record, _SPENDING))
     for record in new:
         match record:
             case records.Subscribed(subscriptions=subscriptions):
@@ -32,7 +34,7 @@ def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
                 batch.later(partial(_start_child, batch, held, record))
             case records.ChildrenStopped():
                 batch.later(partial(_cancel_children, batch, run.id, record.children))
-            case records.RunEnded() if parent := run.origin.parent:
+            case records.RunEnded() if parent:
                 news = stimuli.ChildFinished(
                     step=parent.step,
                     index=parent.index,
@@ -40,9 +42,14 @@ def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
                     status=record.status,
                     output=record.output,
                     error=record.error,
-                    cost_usd=run.cost_usd or None,
+                    cost_usd=untold or None,
                 )
                 batch.later(partial(_tell_parent, batch, parent.run, news))
+                untold = 0
+    if parent and untold:
+        # At once, or children that work side by side could each spend the whole budget.
+        charge = stimuli.ChildCharged(step=parent.step, child=run.id, cost_usd=untold)
+        batch.later(partial(_tell_parent, batch, parent.run, charge))
 
 
 async def _look_back(batch: Batch, run_id: str, record: records.Subscribed) -> None:
@@ -96,6 +103,6 @@ async def _cancel_children(batch: Batch, parent: str, children: Sequence[str]) -
             await batch.decide(child, stimuli.Cancel(f"Stopped by its parent, run {parent}"))
 
 
-async def _tell_parent(batch: Batch, parent: str, news: stimuli.ChildFinished) -> None:
+async def _tell_parent(batch: Batch, parent: str, news: stimuli.ChildFinished | stimuli.ChildCharged) -> None:
     if await batch.get(parent):
         await batch.decide(parent, news)
