@@ -159,3 +159,13 @@ async def test_the_spending_of_a_stopped_child_counts_and_none_counts_twice(rig)
     await rig.finish("more", cost_usd=4.0)
     shown = await rig.show(run)
     assert (shown["status"], shown["cost_usd"]) == ("succeeded", 7.0)
+
+
+async def test_retrying_a_caught_step_repeats_only_the_failed_children(rig):
+    run = await fan_out(rig, [1, 2], "catch: {failure: fail}")
+    await finish_child(rig)
+    await finish_child(rig, outcome="failure")
+    await rig.ask(run, stimuli.Retry())
+    await finish_child(rig)
+    assert (await rig.show(run))["output"] == [1, 4]
+    assert len(rig.worker.orders) == 3

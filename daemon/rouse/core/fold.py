@@ -198,7 +198,7 @@ def _route(run: Run, record: records.Routed) -> None:
     for name in record.reset:
         step = run.step(name)
         # A person's retry repeats only the children that did not succeed.
-        keep = record.step is None and name == record.to and step.status in ("failed", "cancelled")
+        keep = record.step is None and name == record.to and step.status in ("failed", "caught", "cancelled")
         _change(run, name, status="pending", released=False, children=step.children if keep else None)
         run.ready.pop(name, None)
     if record.to == CONTINUE and record.step:
