@@ -1,5 +1,7 @@
 """Teams and child runs."""
 
+import pytest
+
 from rouse.core import limits, stimuli
 from rouse.store.runs import RunFilter
 
@@ -168,4 +170,21 @@ async def test_retrying_a_caught_step_repeats_only_the_failed_children(rig):
     await rig.ask(run, stimuli.Retry())
     await finish_child(rig)
     assert (await rig.show(run))["output"] == [1, 4]
+    assert len(rig.worker.orders) == 3
+
+
+@pytest.mark.parametrize("parent_has_ended", [False, True])
+async def test_a_child_that_is_retried_by_itself_is_not_repeated(rig, parent_has_ended):
+    run = await fan_out(rig, [2, 3])
+    first, second = (await rig.show(run))["steps"]["each"]["children"]
+    await rig.finish("work", "failure", run=first)
+    if parent_has_ended:
+        await rig.finish("work", run=second)
+    await rig.ask(first, stimuli.Retry())
+    await rig.finish("work", run=first)
+    if parent_has_ended:
+        await rig.ask(run, stimuli.Retry())
+    else:
+        await rig.finish("work", run=second)
+    assert (await rig.show(run))["output"] == [4, 9]
     assert len(rig.worker.orders) == 3

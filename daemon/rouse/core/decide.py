@@ -224,7 +224,7 @@ def _child_finished(draft: Draft, news: stimuli.ChildFinished) -> None:
         children
         and children.runs.get(index) == news.child
         and index not in children.outputs
-        and index not in children.errors
+        and (index not in children.errors or news.status == "succeeded")  # after a retry of its own
     ):
         draft.add(
             records.ChildEnded(

@@ -148,6 +148,9 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
             children = _children(run, name)
             if record.status == "succeeded":
                 children = replace(children, outputs=children.outputs | {index: record.output})
+                if index in children.errors:
+                    errors = {other: why for other, why in children.errors.items() if other != index}
+                    children = replace(children, errors=errors)
             else:
                 children = replace(children, errors=children.errors | {index: record.error or record.status})
             _change(run, name, children=children)
