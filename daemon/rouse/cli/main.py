@@ -22,6 +22,9 @@ COMMANDS = {
     },
     "Write workflows": {
         "check": ("check", "Find every problem in workflow files."),
+        "test": ("rehearse", "Play scenarios under virtual time."),
+        "export": ("recorded", "Print a finished run as a scenario."),
+        "replay": ("recorded", "Find where an edited workflow would leave a run's path."),
         "schema": ("check", "Print the JSON Schema of workflow files."),
     },
     "Start and follow runs": {
@@ -43,6 +46,8 @@ COMMANDS = {
         "retry": ("steering", "Go back to a run's failed steps."),
     },
     "Look after the data": {
+        "backup": ("backup", "Write a consistent copy of the database."),
+        "restore": ("backup", "Put a backup in the database's place."),
         "verify": ("verify", "Compare every run's cached rows with its log."),
     },
 }

@@ -22,6 +22,7 @@ DEADLINE = 90 * DAY
 CHILD_DEPTH = 8
 FOR_EACH_ITEMS = 10_000
 RESUMES = 3
+EVENT_IDS = 180 * DAY  # for so long, a late repeat is still a repeat
 
 TRIGGER_CHAIN = 8
 TRIGGER_FAILURES = 3

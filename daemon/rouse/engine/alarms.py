@@ -11,6 +11,7 @@ from rouse.core import stimuli
 from rouse.core.limits import SECOND
 from rouse.engine.batch import Batch
 from rouse.engine.clock import Clock
+from rouse.engine.metrics import Histogram
 from rouse.engine.writer import Writer
 from rouse.store import runs as stored_runs
 
@@ -63,16 +64,22 @@ class Scheduler:
                             await self._moved.wait()
 
 
-def run_alarms(clock: Clock, writer: Writer) -> Scheduler:
-    return Scheduler(clock, partial(writer.insist, _fire))
+def run_alarms(clock: Clock, writer: Writer, lateness: Histogram) -> Scheduler:
+    return Scheduler(clock, partial(writer.insist, partial(_fire, lateness)))
 
 
-async def _fire(batch: Batch) -> int | None:
+async def _fire(lateness: Histogram, batch: Batch) -> int | None:
     alarms = await stored_runs.next_alarms(batch.tx.unflushed, _AT_ONCE + 1)
     due = [run_id for run_id, alarm in alarms[:_AT_ONCE] if alarm <= batch.now]
     await batch.load(due)
     for run_id in due:
         if not (await batch.decide(run_id, stimuli.Due())).records:
             batch.refresh(run_id)
+
+    def measure() -> None:
+        for _, alarm in alarms[: len(due)]:
+            lateness.observe(max(batch.world.clock() - alarm, 0) / SECOND)
+
+    batch.after_commit.append(measure)
     # The new alarms of the runs just woken reach the scheduler with the commit.
     return alarms[len(due)][1] if len(alarms) > len(due) else None

@@ -27,6 +27,8 @@ from rouse.engine.deliveries import Deliveries
 from rouse.engine.dispatcher import Dispatcher
 from rouse.engine.link import Link
 from rouse.engine.loader import Held
+from rouse.engine.metrics import Metrics
+from rouse.engine.retention import Retention
 from rouse.engine.slots import Slots, count_alive
 from rouse.engine.triggers import Triggers
 from rouse.engine.worker import Worker
@@ -60,7 +62,8 @@ class Engine:
         )
         self.writer = Writer(self.world, connection, self._committed)
         self.dispatcher = Dispatcher(worker, self.writer)
-        self.alarms = run_alarms(clock, self.writer)
+        self.metrics = Metrics()
+        self.alarms = run_alarms(clock, self.writer, self.metrics.alarm_lateness)
         self.link = link or Link()
         self.ticker = Ticker(clock, self.writer)
         self.checks = Checks(clock, self.writer, self.link)
@@ -71,6 +74,8 @@ class Engine:
         self.schedulers: list[Scheduler] = [self.alarms, *(each.scheduler for each in duties)]
         self.listeners: set[Callable[[Batch], object]] = set()
         """Called after each commit that changed anything."""
+        self.retention = Retention(self.world, self.writer, self.dispatcher, self.listeners)
+        self.schedulers.append(self.retention.scheduler)
 
     @asynccontextmanager
     async def running(self, *, schedule: bool = True) -> AsyncIterator[None]:
@@ -114,6 +119,7 @@ class Engine:
         for held in batch.changed():
             self.dispatcher.follow(held)
         self.alarms.expect(batch.first_alarm)
+        self.metrics.committed(batch)
         for effect in batch.after_commit:
             effect()
         for change in batch.changes:
@@ -126,6 +132,7 @@ class Engine:
         self.world.url, self.world.catalog, self.world.slots.config = config.url, catalog, config
         await self.writer.insist(self.checks.look_again)
         self.ticker.scheduler.expect(0)
+        self.retention.scheduler.expect(0)
         self.deliveries.look_again()
 
     async def start_run(
@@ -149,7 +156,7 @@ class Engine:
         """The event as stored, or None for a repeat."""
         if event.source.lower() == ROUSE:
             raise Invalid('Only Rouse itself sends as "rouse". Choose another source.')
-        return await self.writer.submit(partial(Batch.record, event=event), event=event)
+        return await self.metrics.timed(self.writer.submit(partial(Batch.record, event=event), event=event))
 
     async def ask(self, run_id: str, request: stimuli.Request) -> Held:
         async def work(batch: Batch) -> Batch:

@@ -45,6 +45,10 @@ def migrations() -> list[str]:
 @asynccontextmanager
 async def open_writer(path: Path | str) -> AsyncIterator[aiosqlite.Connection]:
     """The one connection that writes. Its first write begins a transaction."""
+    if Path(f"{path}-wal").exists():
+        # Closing a connection that can write would fold this log into a database that is then refused.
+        async with _connect(path, f"{Path(path).absolute().as_uri()}?mode=ro", uri=True):
+            pass
     async with _connect(path, path, isolation_level="IMMEDIATE") as (connection, version):
         scripts = migrations()
         try:
@@ -87,14 +91,18 @@ async def _connect(
             [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
         except sqlite3.Error as error:
             raise _unusable(path, error) from None
-        if version > len(migrations()):
-            raise UnusableDatabase(
-                f"{path} was written by a newer Rouse (format {version}; this one reads up to "
-                f"{len(migrations())}). Upgrade Rouse, or restore a backup that this version made."
-            )
+        check_version(path, version)
         yield connection, version
     finally:
         await connection.close()
+
+
+def check_version(path: Path | str, version: int) -> None:
+    if version > len(migrations()):
+        raise UnusableDatabase(
+            f"{path} was written by a newer Rouse (format {version}; this one reads up to "
+            f"{len(migrations())}). Upgrade Rouse, or restore a backup that this version made."
+        )
 
 
 def _unusable(path: Path | str, error: sqlite3.Error) -> UnusableDatabase:

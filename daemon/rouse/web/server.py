@@ -10,6 +10,7 @@ from rouse.store.database import is_outage
 from rouse.web import api, webhooks
 from rouse.web.bodies import Allowance, Unauthorized, answer
 from rouse.web.context import SERVICES, Services
+from rouse.web.metrics import add_metrics
 from rouse.web.pages.routes import add_pages, load
 from rouse.web.pages.session import session_of
 
@@ -46,6 +47,7 @@ def build_application(services: Services) -> web.Application:
     app[webhooks.ALLOWANCE] = Allowance(2 * limits.WEBHOOK_BODY)
     app.router.add_get("/healthz", _healthz)
     app.add_routes([*webhooks.routes, *api.routes])
+    add_metrics(app)
     add_pages(app)
     app.on_response_prepare.append(_protect)
     return app

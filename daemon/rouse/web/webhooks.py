@@ -46,7 +46,8 @@ async def github(request: web.Request) -> web.Response:
         else:
             delivery = _open(services, request, body)
     hook = hook_of(request.headers, delivery)
-    return receipt(delivery.event, await services.engine.deliveries.record(delivery, hook))
+    engine = services.engine
+    return receipt(delivery.event, await engine.metrics.timed(engine.deliveries.record(delivery, hook)))
 
 
 def _open(services: Services, request: web.Request, body: bytes) -> Delivery:

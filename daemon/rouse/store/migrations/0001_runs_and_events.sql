@@ -101,3 +101,14 @@ CREATE TABLE event_subjects (
     seq INTEGER NOT NULL,
     PRIMARY KEY (subject, seq)
 ) STRICT, WITHOUT ROWID;
+
+-- Runs whose rows are gone, and whose files and records are next.
+CREATE TABLE removed_runs (
+    run TEXT PRIMARY KEY
+) STRICT, WITHOUT ROWID;
+
+-- Single values, which marks.py names.
+CREATE TABLE marks (
+    name TEXT PRIMARY KEY,
+    value ANY NOT NULL
+) STRICT, WITHOUT ROWID;
