@@ -188,3 +188,15 @@ async def test_a_child_that_is_retried_by_itself_is_not_repeated(rig, parent_has
         await rig.finish("work", run=second)
     assert (await rig.show(run))["output"] == [4, 9]
     assert len(rig.worker.orders) == 3
+
+
+async def test_pause_and_resume_reach_the_children(rig):
+    await rig.define(TWO_TURNS, "leaf")
+    await rig.define("steps: {inner: {workflow: leaf}}", "middle")
+    run = await rig.start("steps: {each: {workflow: middle, for_each: [1, 2]}}")
+    await rig.ask(run, stimuli.Pause())
+    await finish_child(rig)
+    await finish_child(rig)
+    assert rig.working() == []
+    await rig.ask(run, stimuli.Resume())
+    assert rig.working() == ["more", "more"]

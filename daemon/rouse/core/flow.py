@@ -67,11 +67,14 @@ def end_visit(
 ) -> None:
     draft.at_step = step.name
     _recall(draft, step)
+    unfolded = None
     if updates or (step.sets and outcome == "success"):
+        draft.given = {"result": result, "heard": heard, "unfolded": updates or None}
         try:
             _update(draft, step, updates, result, with_set=outcome == "success")
         except (EvaluationError, Invalid) as problem:
-            outcome, error = "failure", str(problem)
+            outcome, error, unfolded = "failure", str(problem), updates or None
+        draft.given = {}
 
     status: Literal["succeeded", "skipped", "caught", "failed"]
     target = None
@@ -90,6 +93,7 @@ def end_visit(
             result=result,
             error=_short(error),
             heard=heard,
+            unfolded=unfolded,
         )
     )
     if status in ("succeeded", "skipped"):
@@ -207,9 +211,7 @@ def _recall(draft: Draft, step: Step) -> None:
             if member in run.active or member in run.ready:
                 _stop(draft, member)
     elif (children := run.step(step.name).children) and children.running:
-        done = children.outputs.keys() | children.errors.keys()
-        running = tuple(child for index, child in children.runs.items() if index not in done)
-        draft.add(records.ChildrenStopped(at=draft.now, step=step.name, children=running))
+        draft.add(records.ChildrenStopped(at=draft.now, step=step.name, children=children.unfinished))
 
 
 def failed_steps(workflow: Workflow, run: Run) -> list[str]:

@@ -37,6 +37,12 @@ class Children(Struct, frozen=True):
         return len(self.runs) - len(self.outputs) - len(self.errors)
 
     @property
+    def unfinished(self) -> tuple[str, ...]:
+        """The ids of those that are running."""
+        done = self.outputs.keys() | self.errors.keys()
+        return tuple(child for index, child in self.runs.items() if index not in done)
+
+    @property
     def unstarted(self) -> int | None:
         """The next one to start."""
         return next((index for index in range(self.next, len(self.inputs)) if index not in self.runs), None)

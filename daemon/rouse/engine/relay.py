@@ -33,7 +33,13 @@ def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
             case records.ChildStarted():
                 batch.later(partial(_start_child, batch, held, record))
             case records.ChildrenStopped():
-                batch.later(partial(_cancel_children, batch, run.id, record.children))
+                cancel = stimuli.Cancel(f"Stopped by its parent, run {run.id}")
+                batch.later(partial(_ask_children, batch, record.children, cancel))
+            case records.Paused() | records.Resumed():
+                request = stimuli.Pause() if run.paused else stimuli.Resume()
+                for name in run.active:
+                    if children := run.steps[name].children:
+                        batch.later(partial(_ask_children, batch, children.unfinished, request))
             case records.RunEnded() if parent:
                 news = stimuli.ChildFinished(
                     step=parent.step,
@@ -96,11 +102,11 @@ async def _start_child(batch: Batch, parent: Held, record: records.ChildStarted)
         await batch.decide(run.id, news)
 
 
-async def _cancel_children(batch: Batch, parent: str, children: Sequence[str]) -> None:
+async def _ask_children(batch: Batch, children: Sequence[str], request: stimuli.Request) -> None:
     await batch.load(children)
     for child in children:
         if (held := batch.held.get(child)) and not held.run.ended:
-            await batch.decide(child, stimuli.Cancel(f"Stopped by its parent, run {parent}"))
+            await batch.decide(child, request)
 
 
 async def _tell_parent(batch: Batch, parent: str, news: stimuli.ChildFinished | stimuli.ChildCharged) -> None:
