@@ -208,3 +208,22 @@ async def test_a_store_that_fails_acknowledges_nothing_and_recovers(rig):
     assert await rig.engine.record_event(event)
     assert await rig.engine.record_event(event) is None
     assert await rig.status(run) == "succeeded"
+
+
+async def test_the_handoff_follows_what_led_to_this_visit_also_through_a_retry(rig):
+    run = await rig.start("""
+        steps:
+          plan: {agent: coder, prompt: Plan it.}
+          work: {needs: [plan], agent: coder, prompt: Do it.}
+          review: {needs: [work], agent: coder, prompt: Review it., next: work}
+    """)
+    await rig.finish("plan")
+    await rig.finish("work")
+    await rig.finish("review", summary="the objection")
+    await rig.finish("work", "failure")
+    await rig.ask(run, stimuli.Retry())
+    assert "the objection" in rig.order("work").job.prompt
+
+    await rig.ask(run, stimuli.Retry("plan"))
+    await rig.finish("plan")
+    assert "the objection" not in rig.order("work").job.prompt

@@ -206,8 +206,11 @@ def _route(run: Run, record: records.Routed) -> None:
         run.ready.pop(name, None)
     if record.to == CONTINUE and record.step:
         _change(run, record.step, released=True)
+        for name in record.ready:
+            if (step := run.step(name)).led_by and not step.called:
+                _change(run, name, led_by=None)
     elif record.to not in SPECIAL_TARGETS and not record.joined:
-        _change(run, record.to, called=True, led_by=record.step)
+        _change(run, record.to, called=True, led_by=record.step or run.step(record.to).led_by)
     _make_ready(run, record.ready, Mark(record.cursor, record.at))
 
 
