@@ -231,3 +231,45 @@ async def test_a_rejection_is_never_taken_for_an_approval_inside_any(rig, approv
     await rig.answer(run, "gate", approved=approved)
     assert (await rig.show(run))["steps"]["gate"]["outcome"] == outcome
     assert rig.working() == (["ship"] if approved else [])
+
+
+SEQUENCE = """
+    steps:
+      deploy: {run: [a]}
+      other: {run: [a]}
+      begun: {needs: [deploy], wait: {event: {source: ci, type: begun, since: deploy}}, timeout: 1h}
+      between: {needs: [begun]}
+      live: {needs: [%s], wait: {event: {source: ci, type: live}}, timeout: 1h}
+"""
+
+
+@pytest.mark.parametrize(
+    ("needs", "types", "status"),
+    [
+        ("begun", ["begun", "live"], "succeeded"),
+        ("between", ["begun", "live"], "succeeded"),
+        ("begun", ["live", "begun"], "waiting"),
+        ("begun, other", ["begun", "live"], "waiting"),
+    ],
+)
+async def test_a_wait_that_a_past_event_makes_eligible_hears_the_next(rig, needs, types, status):
+    run = await rig.start(SEQUENCE % needs)
+    for type in types:
+        await rig.emit(type)
+    await rig.finish("other")
+    await rig.finish("deploy")
+    assert (await rig.steps(run))["live"] == status
+
+
+async def test_a_wait_that_a_past_event_makes_eligible_loses_nothing_to_a_pause(rig):
+    run = await rig.start("""
+        steps:
+          a: {wait: {event: {source: ci, type: a}}, timeout: 1h}
+          b: {needs: [a], wait: {event: {source: ci, type: b}}, timeout: 1h}
+          c: {needs: [b], wait: {event: {source: ci, type: c}}, timeout: 1h}
+    """)
+    await rig.ask(run, stimuli.Pause())
+    for type in "abc":
+        await rig.emit(type)
+    await rig.ask(run, stimuli.Resume())
+    assert await rig.status(run) == "succeeded"

@@ -28,7 +28,18 @@ def run_url(base: str, run: str) -> str:
 
 
 class Draft:
-    __slots__ = ("at_step", "begun", "cursor", "moment", "now", "records", "run", "workflow")
+    __slots__ = (
+        "at_step",
+        "begun",
+        "behind",
+        "cursor",
+        "given",
+        "moment",
+        "now",
+        "records",
+        "run",
+        "workflow",
+    )
 
     def __init__(self, workflow: Workflow, run: Run, moment: Moment) -> None:
         self.workflow = workflow
@@ -39,6 +50,8 @@ class Draft:
         self.records: list[Record] = []
         self.at_step: str | None = None  # to blame if the workflow's own code raises
         self.begun = 0
+        self.behind: dict[str, int] = {}  # steps that a past event moves, and their place among events
+        self.given: dict[str, Json] = {}  # what a visit brought, for its record should a reducer raise
 
     def may_begin(self) -> bool:
         allowed = self.begun < self.moment.allowance

@@ -178,9 +178,10 @@ def go(draft: Draft, origin: str | None, target: str) -> None:
             if name in run.active:
                 _stop(draft, name)
         ready = (target,) if _may_begin(workflow, run, target) else ()
+    cursor = _eligible_from(draft, origin, ready)
     draft.add(
         records.Routed(
-            at=draft.now, step=origin, to=target, cursor=draft.cursor, joined=joined, reset=reset, ready=ready
+            at=draft.now, step=origin, to=target, cursor=cursor, joined=joined, reset=reset, ready=ready
         )
     )
     if target == END:
@@ -190,6 +191,17 @@ def go(draft: Draft, origin: str | None, target: str) -> None:
         last = run.steps[origin].last
         why = f" after {last.error or last.outcome}" if last and last.status == "caught" else ""
         end_run(draft, "failed", f"Step {origin} went to fail{why}", step=origin)
+
+
+def _eligible_from(draft: Draft, origin: str | None, ready: tuple[str, ...]) -> int:
+    """What a past event makes eligible hears the events after it, but none from before another need ended."""
+    behind = draft.behind
+    if origin not in behind:
+        return draft.cursor
+    causes = (origin, *(need for name in ready for need in draft.workflow.steps[name].needs))
+    cursor = max(behind.get(cause, draft.run.step(cause).ended.cursor) for cause in causes)
+    behind |= dict.fromkeys(ready, cursor)
+    return cursor
 
 
 def _may_begin(workflow: Workflow, run: Run, name: str, releasing: str | None = None) -> bool:

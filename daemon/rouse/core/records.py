@@ -168,7 +168,7 @@ class Stopped(_Record, frozen=True, kw_only=True, tag="visit.stopped"):
 class Routed(_Record, frozen=True, kw_only=True, tag="route.taken"):
     step: str | None  # None where a person retried
     to: str
-    cursor: int
+    cursor: int  # from where those in `ready` are eligible, which is earlier if a past event caused this
     joined: bool = False
     reset: tuple[str, ...] = ()
     ready: tuple[str, ...] = ()

@@ -47,6 +47,8 @@ def hear(draft: Draft, event: Event, only: str | None, unmatched: dict[str, str]
                 unmatched[name] = why
             else:
                 unmatched.pop(name, None)
+                if only:
+                    draft.behind[name] = event.seq
                 decide_by(draft, step, entry, "success", result=event.as_value(), heard="event")
                 break
 
