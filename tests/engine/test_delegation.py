@@ -200,3 +200,17 @@ async def test_pause_and_resume_reach_the_children(rig):
     assert rig.working() == []
     await rig.ask(run, stimuli.Resume())
     assert rig.working() == ["more", "more"]
+
+
+async def test_two_timeouts_that_are_noticed_together_cost_a_team_one_try(rig):
+    await rig.start("""
+        steps:
+          crew:
+            team: {entry: solo, agents: {solo: {agent: coder, prompt: Work., timeout: 1h}}}
+            timeout: 2h
+            retry: {attempts: 2}
+    """)
+    await rig.close()
+    rig.clock.now += 3 * limits.HOUR
+    await rig.open()
+    assert rig.order("crew.solo").visit == 2

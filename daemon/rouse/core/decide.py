@@ -169,8 +169,8 @@ def _expire(draft: Draft, until: int) -> bool:
         due, entry = alarm
         if due > min(until, draft.run.deadline):
             break
-        if name not in draft.run.active:
-            continue
+        if step_alarm(draft.run.steps[name]) != alarm:
+            continue  # an earlier one has ended this attempt too
         step = draft.workflow.steps[name]
         if entry is None:
             flow.end_attempt(
