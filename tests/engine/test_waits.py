@@ -8,6 +8,7 @@ from rouse.core import stimuli
 from rouse.core.errors import Conflict, Invalid
 from rouse.core.events import Event
 from rouse.core.limits import HOUR
+from rouse.engine import announce
 from rouse.store import subscriptions
 
 DONE = "steps: {done: {wait: {event: {source: ci, type: done}}, timeout: 1h}}"
@@ -273,3 +274,20 @@ async def test_a_wait_that_a_past_event_makes_eligible_loses_nothing_to_a_pause(
         await rig.emit(type)
     await rig.ask(run, stimuli.Resume())
     assert await rig.status(run) == "succeeded"
+
+
+async def test_no_value_or_comment_reaches_the_log_through_an_error(rig):
+    mistyped = await rig.start("""
+        state: {n: {last: integer}}
+        steps: {done: {wait: {event: {source: ci, type: done}}, timeout: 1h, set: {n: "${{ result.data.n }}"}}}
+    """)
+    await rig.emit("done", n='a "PROSE" value')
+    rejected = await rig.start("steps: {gate: {wait: {approval: Ship it?}, timeout: 1h}}")
+    await rig.answer(rejected, "gate", approved=False, comment="PROSE")
+    for run in (mistyped, rejected):
+        assert "PROSE" in (await rig.show(run))["error"]
+        held = await rig.stage.queries.held(run)
+        ends = [held.run.ended, *(step.last for step in held.run.steps.values())]
+        errors = [announce._line(record, held.run)[2]["error"] for record in ends]
+        assert errors[0]
+        assert "PROSE" not in str(errors)

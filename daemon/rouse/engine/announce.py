@@ -1,5 +1,6 @@
 """What Rouse says of its own runs: events for other workflows, and log lines for operators."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import structlog
@@ -18,6 +19,7 @@ from rouse.store.events import Effect
 log = structlog.get_logger()
 
 _TEXT_CHARS = 800  # keeps `data` under its limit
+_UNSAID = re.compile(r'"(?:[^"\\]|\\.)*"?|(?<=Rejected by ).*')
 
 
 def _approval(record: records.Subscribed) -> str | None:
@@ -62,8 +64,11 @@ def log_records(before: Run | None, run: Run, new: Sequence[Record]) -> None:
 
 
 def _cause(error: str | None) -> str | None:
-    """An error's first line is Rouse's own words. What a process printed comes after it."""
-    return error and error.partition("\n")[0][:300]
+    """An error's first line is Rouse's own words, but for the values and the approver that it quotes.
+
+    What a process printed comes after it.
+    """
+    return error and _UNSAID.sub("…", error.partition("\n")[0][:300])
 
 
 def _line(record: Record, run: Run) -> tuple[str, str, dict[str, Json]] | None:
@@ -92,12 +97,10 @@ def _line(record: Record, run: Run) -> tuple[str, str, dict[str, Json]] | None:
             fields = {"reason": record.reason, "outcome": record.outcome, "error": _cause(record.error)}
             return "warning", "attempt.deferred", fields | {"until": format_instant(record.until)}
         case records.VisitEnded(status=status):
-            # A rejection's error quotes the approver.
-            error = None if record.outcome == "rejected" else _cause(record.error)
             return (
                 "warning" if status == "failed" else "info",
                 f"step.{status}",
-                {"outcome": record.outcome, "error": error},
+                {"outcome": record.outcome, "error": _cause(record.error)},
             )
         case records.Stopped():
             return "info", "step.cancelled", {}
