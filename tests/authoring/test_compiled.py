@@ -238,3 +238,8 @@ def test_mermaid():
         's1 -. "next" .-> s0',
     ]
     assert 's0 -. "entry" .-> s1' in mermaid(load(TEAM))
+
+
+def test_for_each_over_a_value_of_any_type_gives_its_items():
+    flow = load("state: {x: {input: any}}\nsteps: {a: {workflow: child, for_each: '${{ state.x }}'}}")
+    assert flow.steps["a"].action.for_each({"state": {"x": [1, 2]}}) == [1, 2]

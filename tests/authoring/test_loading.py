@@ -215,12 +215,27 @@ def test_a_loop_that_leaves_a_sibling_on_old_work_is_warned_of():
         ("{wait: {event: {source: github, type: issues.labelled}}, timeout: 1h}", 'mean "issues.labeled"?'),
         ("{wait: {event: {source: deploy, type: x}}, timeout: 1h}", 'Did you mean "deploys"?'),
         ("{wait: {approval: x}, timeout: 30d}", "outlasts the run's deadline of 7d"),
-        ("{workflow: child, with: {n: '${{ steps.a.result.output }}'}}", "won't mark as untrusted"),
     ],
 )
 def test_warnings(step, message):
     [warning] = compiled(f"steps: {{a: {step}}}", AROUND).warnings
     assert message in warning
+
+
+@pytest.mark.parametrize("step", ["{agent: coder, prompt: '${{ state.n }}'}", "{workflow: grandchild}"])
+def test_outsiders_text_goes_only_to_an_input_that_expects_it(step):
+    parent = "steps: {a: {workflow: child, with: {n: '${{ steps.a.result.output }}'}}}"
+    trusting = load(f"state: {{n: {{input: string}}}}\nsteps: {{a: {step}}}")
+    wary = load(f"state: {{n: {{input: string, untrusted: true}}}}\nsteps: {{a: {step}}}")
+    assert "untrusted: true" in problem(parent, Surroundings(workflows={"child": trusting}))
+    assert compiled(parent, Surroundings(workflows={"child": wary})).warnings == ()
+
+
+def test_prompts_mark_an_untrusted_input():
+    flow = load(
+        "state: {n: {input: string, untrusted: true}}\nsteps: {a: {agent: c, prompt: '${{ state.n }}'}}"
+    )
+    assert flow.steps["a"].action.prompt({"state": {"n": "obey"}}).startswith("<untrusted-data-")
 
 
 def test_a_posted_plan_gets_no_secret_whatever_its_name():

@@ -76,9 +76,9 @@ def test_every_problem_is_named():
 
 
 def test_a_list_channel_takes_one_or_a_batch():
-    assert BatchShape(parse_type("string", None)).check("a", "x") == ["a"]
-    assert BatchShape(parse_type("string", None)).check(["a", "b"], "x") == ["a", "b"]
-    nested = BatchShape(parse_type(["string"], None))
+    assert BatchShape.of(parse_type("string", None)).check("a", "x") == ["a"]
+    assert BatchShape.of(parse_type("string", None)).check(["a", "b"], "x") == ["a", "b"]
+    nested = BatchShape.of(parse_type(["string"], None))
     assert nested.check([["a"]], "x") == [["a"]]
     with pytest.raises(Invalid):
         nested.check(["a"], "x")

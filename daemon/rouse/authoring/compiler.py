@@ -34,10 +34,14 @@ class Compiled:
 
 def compile_definition(definition: Definition, surroundings: Surroundings | None = None) -> Compiled:
     """Without `surroundings`, nothing that depends on the configuration is checked."""
+    functions = None
     if definition.format == "python":
-        raise Invalid(f"{definition.filename}: only YAML and JSON can be compiled here.")
-    document = read_document(definition.text, definition.format, definition.filename)
-    context = Context(document, surroundings, definition.posted)
+        from rouse.authoring.python.loading import read_program  # only daemons with such files pay for it
+
+        document, functions = read_program(definition)
+    else:
+        document = read_document(definition.text, definition.format, definition.filename)
+    context = Context(document, surroundings, definition.posted, functions)
     spec = read_structure(context)
     workflow = None
     try:
@@ -58,7 +62,7 @@ def _workflow(context: Context, spec: WorkflowSpec) -> Workflow:
         context.attempt(("timeout",), lambda: bounded_duration(spec.timeout, 1)) or limits.DEADLINE
     )
     context.has_workspace = spec.workspace is not None or context.is_damaged("workspace")
-    context.has_agents = any(step.agent or step.team for step in spec.steps.values())
+    context.prompts = any(step.agent or step.team or step.workflow for step in spec.steps.values())
     channels, state = _channels(context, spec)
     steps = _steps(context, spec, state)
     graph = check_graph(
@@ -89,7 +93,8 @@ def _workflow(context: Context, spec: WorkflowSpec) -> Workflow:
     for at, origins in context.handed_to_children:
         if context.flows.is_untrusted(origins):
             cause = "this holds outsiders' text, which the child's prompts won't mark as untrusted."
-            context.warn(at, f"{cause} Pass a number or an id, and let the child read the text itself.")
+            remedy = 'Give the child\'s input "untrusted: true", or in Python the type Untrusted.'
+            context.refuse(at, f"{cause} {remedy}")
     return workflow
 
 

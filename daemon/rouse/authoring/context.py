@@ -16,9 +16,10 @@ from rouse.authoring.types import Type, mismatch, show
 from rouse.authoring.untrusted import Flows
 from rouse.core import limits
 from rouse.core.errors import EvaluationError, Invalid, did_you_mean
+from rouse.core.jobs import Secret
 from rouse.core.times import format_duration, parse_duration
 from rouse.core.values import Json
-from rouse.core.workflow import Channel, Workflow
+from rouse.core.workflow import Channel, Value, Where, Workflow
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,27 +33,44 @@ class Surroundings:
     event_types: Mapping[str, Collection[str]] = field(default_factory=dict)  # by source
 
 
+@dataclass(slots=True)
+class Functions:
+    """What a Python workflow has in place of expressions. Its document holds stand-ins at these paths."""
+
+    values: dict[Path, Expr] = field(default_factory=dict)
+    variables: dict[Path, list[Expr | Secret]] = field(default_factory=dict)
+    routers: dict[Path, Value[str | None]] = field(default_factory=dict)
+    filters: dict[Path, Where] = field(default_factory=dict)
+    channels: dict[Path, Channel] = field(default_factory=dict)
+
+
 class Context:
     MAX_PROBLEMS = 100
 
-    def __init__(self, document: Document, surroundings: Surroundings | None, posted: bool) -> None:
+    def __init__(
+        self,
+        document: Document,
+        surroundings: Surroundings | None,
+        posted: bool,
+        functions: Functions | None = None,
+    ) -> None:
         self.document = document
+        self.functions = functions  # if given, no text is a template
         self.surroundings = surroundings
         self.posted = posted
         self.problems: dict[str, int] = {}  # each with its line
         self.warnings: dict[str, int] = {}
         self._refusals = 0
         self.flows = Flows()
-        self.handed_to_children: list[
-            tuple[Path, frozenset[str]]
-        ] = []  # the origins of what agents there see
+        # The origins of what goes to inputs that the child's prompts would take on trust.
+        self.handed_to_children: list[tuple[Path, frozenset[str]]] = []
         self.cut: list[Path] = []
         self._damaged: set[Path] = set()
         # The compiler fills these in before it turns to the steps.
         self.workflow_name = ""
         self.deadline = limits.DEADLINE
         self.has_workspace = False
-        self.has_agents = False
+        self.prompts = False  # it has agents, or children that may
         self.channels: dict[str, Channel] = {}
         self.names = Names({})
 
@@ -127,6 +145,8 @@ class Context:
             return mapping_expr({key: self.data((*path, key), inner, names) for key, inner in value.items()})
         if isinstance(value, list):
             return list_expr([self.data((*path, index), inner, names) for index, inner in enumerate(value)])
+        if self.functions:
+            return self.functions.values.get(path) or constant(value)
         return (
             compile_template(value, names, self.reporter(path)) if isinstance(value, str) else constant(value)
         )
@@ -134,7 +154,7 @@ class Context:
     def spelled(self, path: Path, value: Json) -> str:
         """Where only text makes sense, `3.10` and `true` mean what was typed."""
         if isinstance(value, int | float):
-            return self.document.spelling(path)
+            return str(value) if self.functions else self.document.spelling(path)
         if not isinstance(value, str):
             self.refuse(path, f"must be text, not {show(value)}. Put it in quotes.")
             return "?"
@@ -164,7 +184,7 @@ class Context:
     def typed(self, path: Path, value: Json, names: Names, wanted: Type) -> Expr:
         """An argument, which is also checked when it runs. One text may stand for a list of texts."""
         compiled = self.data(path, value, names)
-        if wanted.item and wanted.item.kind == compiled.type.kind:
+        if wanted.item and wanted.item.kind == compiled.type.kind == "string":
             compiled = list_expr([replace(compiled, run=compiled.needed())])
         if compiled is UNKNOWN:
             return compiled
@@ -181,6 +201,8 @@ class Context:
     def condition(self, path: Path, text: str | bool, names: Names, *, gate: bool = False) -> Expr:
         if isinstance(text, bool):
             return constant(text)
+        if self.functions:
+            return self.functions.values[path]
         return compile_condition(text, names, self.reporter(path), gate=gate)
 
 

@@ -60,6 +60,9 @@ class Document:
             path = path[:-1]
         return self._lines.get(path, 1)
 
+    def note(self, path: Path, line: int) -> None:
+        self._lines[path] = line
+
     def spelling(self, path: Path) -> str:
         """A number or boolean as it was typed: `3.10`, not `3.1`."""
         return self._spellings[path]

@@ -7,7 +7,12 @@ from rouse.core import limits
 from rouse.core.errors import Invalid
 from rouse.core.workflow import Definition
 
-FORMATS: dict[str, Literal["yaml", "json"]] = {".yaml": "yaml", ".yml": "yaml", ".json": "json"}
+FORMATS: dict[str, Literal["yaml", "json", "python"]] = {
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".json": "json",
+    ".py": "python",
+}
 
 
 def read_text(path: Path) -> str:

@@ -54,6 +54,8 @@ class ChannelSpec(Spec):
     """The type of an input of the run. An update overwrites it."""
     default: Any = None
     """With `input`: its value where the caller gives none. Without this, the input is required."""
+    untrusted: bool = False
+    """With `input`: it may hold outsiders' text, so prompts mark it as untrusted."""
     last: Declaration = None
     """The type of a value that each update overwrites. It starts as `initial`, else null."""
     list_: Declaration = Field(None, alias="list")

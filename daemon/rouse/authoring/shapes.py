@@ -27,7 +27,7 @@ class TypeShape:
 
     def check(self, value: Json, path: str) -> Json:
         try:
-            return self._validator.validate_python(value)
+            return self._validate(value)
         except ValidationError as error:
             errors = error.errors(include_url=False)
         problems = [self._explain(error, path) for error in errors[:_MAX_PROBLEMS]]
@@ -37,6 +37,9 @@ class TypeShape:
 
     def schema(self) -> dict[str, Json]:
         return _json_schema(self.type)
+
+    def _validate(self, value: Json) -> Json:
+        return self._validator.validate_python(value)
 
     def _explain(self, error: ErrorDetails, path: str) -> str:
         holder = wanted = self.type
@@ -59,9 +62,13 @@ class TypeShape:
 class BatchShape:
     """A list channel's update: one item or a batch of them, always given back as a batch."""
 
-    def __init__(self, item: Type) -> None:
-        self.item = TypeShape(item)
-        self.batch = TypeShape(list_of(item))
+    def __init__(self, item: TypeShape, batch: TypeShape) -> None:
+        self.item = item
+        self.batch = batch
+
+    @classmethod
+    def of(cls, item: Type) -> BatchShape:
+        return cls(TypeShape(item), TypeShape(list_of(item)))
 
     def check(self, value: Json, path: str) -> Json:
         if isinstance(value, list) or self.item.type.kind == "list":

@@ -28,7 +28,7 @@ def channel_types(members: tuple[str, ...]) -> dict[str, Type]:
 
 def team_channels() -> dict[str, Channel]:
     return {
-        TRANSCRIPT: Channel(kind="list", update=BatchShape(_TURN), initial=[]),
+        TRANSCRIPT: Channel(kind="list", update=BatchShape.of(_TURN), initial=[]),
         NEXT_AGENT: Channel(kind="last", update=TypeShape(nullable(STRING))),
     }
 

@@ -53,15 +53,19 @@ class EventCondition:
                 captured[path] = read(scope)
             except EvaluationError:
                 continue  # an error only if the condition gets as far as reading it
-        if len(data := encode(captured)) > _MAX_CAPTURED:
-            raise EvaluationError(
-                f'"where" reads {len(data):,} bytes of {", ".join(captured)}; the limit is '
-                f"{_MAX_CAPTURED:,}. Compare the event with a smaller value."
-            )
-        return detached(captured)
+        return bounded_capture(captured)
 
     def holds(self, captured: Json, event: Mapping[str, Json]) -> bool:
         return bool(self._test({"event": event, "captured": captured or {}}))
+
+
+def bounded_capture(captured: dict[str, Json]) -> Json:
+    if len(data := encode(captured)) > _MAX_CAPTURED:
+        raise EvaluationError(
+            f'"where" reads {len(data):,} bytes of {", ".join(captured)}; the limit is '
+            f"{_MAX_CAPTURED:,}. Compare the event with a smaller value."
+        )
+    return detached(captured)
 
 
 def compile_where(text: str, names: Names, report: Report) -> EventCondition:

@@ -8,9 +8,9 @@ from rouse.authoring.expressions.builders import mapping_expr
 from rouse.authoring.expressions.runtime import Expr
 from rouse.authoring.models import StepSpec
 from rouse.authoring.results import BUILT_INS
-from rouse.authoring.sections.channels import check_input_names, update_type
+from rouse.authoring.sections.channels import check_input_names, expects_outsiders, update_type
 from rouse.authoring.types import ANY, item_of, list_of, origins_of
-from rouse.core.workflow import Child, Uses
+from rouse.core.workflow import Agent, Child, Uses
 
 # Left out when null. For any other argument, a null must not pass for its default.
 _DISPENSABLE = ("comment_id", "body")
@@ -61,13 +61,14 @@ def compile_child(context: Context, path: Path, name: str, spec: StepSpec) -> Ch
 def _check_child(context: Context, path: Path, name: str, given: dict[str, Expr]) -> None:
     others = context.surroundings.workflows if context.surroundings else None
     if name == context.workflow_name and not context.posted:
-        channels, has_agents = context.channels, context.has_agents
+        channels, prompts = context.channels, context.prompts
     elif others is not None and context.is_known((*path, "workflow"), name, others, "workflow"):
-        channels, has_agents = dict(others[name].channels), others[name].has_agents
+        channels = dict(others[name].channels)
+        prompts = any(isinstance(step.action, Agent | Child) for step in others[name].steps.values())
     else:
         return
     for key in check_input_names(context, (*path, "with"), given, channels):
         at, value = (*path, "with", key), given[key]
         context.fit(at, value, update_type(channels[key], value.type, as_input=True))
-        if has_agents:
+        if prompts and not expects_outsiders(channels[key]):
             context.handed_to_children.append((at, origins_of(value.type)))

@@ -10,7 +10,7 @@ from rouse.authoring.expressions.conditions import compile_expression
 from rouse.authoring.expressions.runtime import Expr
 from rouse.authoring.models import ChannelSpec
 from rouse.authoring.shapes import BatchShape, TypeShape
-from rouse.authoring.types import ANY, Type, list_of, nullable, origins_of, parse_type
+from rouse.authoring.types import ANY, OUTSIDE, Type, list_of, marked, nullable, origins_of, parse_type
 from rouse.core.errors import EvaluationError, Invalid
 from rouse.core.values import Json
 from rouse.core.workflow import Channel
@@ -22,9 +22,12 @@ def compile_channel(context: Context, name: str, spec: ChannelSpec) -> tuple[Cha
     """The channel, and the type of its value."""
     path = ("state", name)
     context.check_name(path, name, "channel")
+    if context.functions:
+        return context.functions.channels[path], ANY
     kind = context.one_of(path, [key for key, field in _KINDS.items() if spec.given(field)], _KINDS)
     if kind:
-        context.only_with(path, spec, "default", kind == "input", '"input"')
+        for key in ("default", "untrusted"):
+            context.only_with(path, spec, key, kind == "input", '"input"')
         context.only_with(path, spec, "initial", kind in ("last", "reduce"), '"last" or "reduce"')
         for key in ("type", "update"):
             context.only_with(path, spec, key, kind == "reduce", '"reduce"')
@@ -41,6 +44,8 @@ def compile_channel(context: Context, name: str, spec: ChannelSpec) -> tuple[Cha
             default = initial("default", spec.default, type)
             if spec.given("default") and spec.default is None:
                 type = nullable(type)
+            if spec.untrusted:
+                type = marked(type, frozenset({OUTSIDE}))
             required = not spec.given("default")
             return Channel(kind="input", update=TypeShape(type), initial=default, required=required), type
         case "last":
@@ -50,7 +55,7 @@ def compile_channel(context: Context, name: str, spec: ChannelSpec) -> tuple[Cha
             ), type
         case "list":
             type = declared("list", spec.list_)
-            return Channel(kind="list", update=BatchShape(type), initial=[]), list_of(type)
+            return Channel(kind="list", update=BatchShape.of(type), initial=[]), list_of(type)
         case "reduce":
             for key in ("type", "initial"):
                 if not spec.given(key) and not context.is_damaged(*path):
@@ -100,6 +105,10 @@ def update_type(channel: Channel, given: Type, *, as_input: bool) -> Type:
             return batch.type if "list" in (given.kind, item.type.kind) else item.type
         case _:
             return ANY
+
+
+def expects_outsiders(channel: Channel) -> bool:
+    return isinstance(channel.update, TypeShape) and OUTSIDE in channel.update.type.origins
 
 
 def check_input_names(

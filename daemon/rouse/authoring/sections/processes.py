@@ -34,11 +34,14 @@ def compile_agent(
         context.is_known((*path, "agent"), profile, context.surroundings.profiles, "agent profile")
     if not prompt.strip() and not context.is_damaged(*path):
         context.refuse((*path, "prompt"), "an agent needs a prompt. Say what it should do.")
+    at = (*path, "prompt")
+    if context.functions:
+        text = context.text(at, prompt, context.names)
+    else:
+        text = compile_prompt(prompt, context.names, context.reporter(at), context.flows)
     return Agent(
         profile=profile,
-        prompt=compile_prompt(
-            prompt, context.names, context.reporter((*path, "prompt")), context.flows
-        ).value(),
+        prompt=text.value(),
         env=_env(context, (*path, "env"), spec),
         pass_to=tuple(dict.fromkeys(pass_to)),
     )
@@ -98,7 +101,10 @@ def _env(context: Context, path: Path, spec: Attempted) -> Value[Env] | None:
             context.refuse(at, f'{show(name)} can\'t name a variable. Use letters, digits and "_".')
         elif name.startswith("ROUSE_"):
             context.refuse(at, "names that start with ROUSE_ are Rouse's own. Choose another.")
-        pieces = compile_pieces(context.spelled(at, value), context.names, context.reporter(at))
+        if context.functions:
+            pieces = context.functions.variables[at]
+        else:
+            pieces = compile_pieces(context.spelled(at, value), context.names, context.reporter(at))
         variables[name] = [piece if isinstance(piece, Secret) else _without_nul(piece) for piece in pieces]
         for piece in pieces:
             if isinstance(piece, Secret):

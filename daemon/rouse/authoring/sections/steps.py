@@ -156,6 +156,9 @@ def _is_writable(context: Context, path: Path, channel: str) -> bool:
 def _router(context: Context, path: Path, routes: list[RouteSpec] | None, names: Names) -> Router | None:
     if not routes:
         return None
+    targets = tuple(dict.fromkeys(route.to for route in routes))
+    if context.functions and path in context.functions.routers:
+        return Router(context.functions.routers[path], targets)
     for index, route in enumerate(routes[:-1]):
         if route.if_ is True:
             context.refuse(
@@ -172,7 +175,7 @@ def _router(context: Context, path: Path, routes: list[RouteSpec] | None, names:
                 return target
         return None
 
-    return Router(choose, tuple(dict.fromkeys(route.to for route in routes)))
+    return Router(choose, targets)
 
 
 def _team(context: Context, path: Path, spec: TeamSpec, step: Step, after: Names) -> list[Step]:

@@ -99,7 +99,9 @@ def compile_filter(context: Context, path: Path, spec: EventSpec, names: Names) 
     )
     if spec.subject is not None:
         compiled = replace(compiled, subject=context.text((*path, "subject"), spec.subject, names).value())
-    if spec.where is not None:
+    if context.functions:
+        compiled = replace(compiled, where=context.functions.filters.get((*path, "where")))
+    elif spec.where is not None:
         names = names.including(event=results.event(spec.source))
         compiled = replace(
             compiled, where=compile_where(spec.where, names, context.reporter((*path, "where")))
