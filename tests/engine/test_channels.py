@@ -1,10 +1,14 @@
 """State is the fold of the log."""
 
+import dataclasses
+
 import pytest
 
 from rouse.core import decide, limits, stimuli
 from rouse.core.draft import Moment
+from rouse.core.errors import Invalid
 from rouse.core.jobs import Report
+from rouse.core.workflow import Router
 
 CHANNELS = """
     title: "Counting for ${{ state.who }}"
@@ -114,3 +118,27 @@ async def test_deciding_leaves_the_given_run_as_it_was(rig):
     first, second = notes_after("a"), notes_after("b")
     assert [run.state["notes"] for run in (held.run, first, second)] == [[], ["a"], ["b"]]
     assert held.run.steps["one"].status == "running"
+
+
+async def test_a_check_that_crashes_frees_the_slot(rig, monkeypatch):
+    rig.configure("max_processes = 1")
+    run = await rig.start("state: {n: {last: integer}}\nsteps: {work: {run: [a], writes: [n]}}")
+    other = await rig.start()
+    channel = rig.engine.world.catalog.find("flow").workflow.channels["n"]
+    monkeypatch.setattr(channel.update, "check", lambda *_: 1 / 0)
+    await rig.finish("work", updates={"n": 1})
+    assert "Step work: ZeroDivisionError" in (await rig.show(run))["error"]
+    assert rig.order("work").run == other
+
+
+async def test_a_router_that_crashes_with_a_refusal_holds_up_no_other_alarm(rig):
+    def refuse(_scope):
+        raise Invalid("No way.")
+
+    run = await rig.start("steps: {nap: {sleep: 1m, next: end}}")
+    steps = rig.engine.world.catalog.find("flow").workflow.steps
+    steps["nap"] = dataclasses.replace(steps["nap"], next=Router(refuse, ()))
+    other = await rig.start("steps: {nap: {sleep: 1m}}", "other")
+    await rig.advance("1m")
+    assert "No way." in (await rig.show(run))["error"]
+    assert await rig.status(other) == "succeeded"

@@ -6,13 +6,13 @@ can't be met raises. If the workflow's own code raises, the decision is to fail 
 
 import traceback
 from collections.abc import Mapping
-from typing import NamedTuple, assert_never
+from typing import NamedTuple, assert_never, get_args
 
 from msgspec.structs import replace
 
 from rouse.core import flow, fold, limits, records, requests, stimuli, visits, waits
 from rouse.core.draft import Draft, Moment
-from rouse.core.errors import EvaluationError, Invalid, RouseError
+from rouse.core.errors import Conflict, EvaluationError, Invalid, NotFound
 from rouse.core.records import Origin, Record
 from rouse.core.run import Run
 from rouse.core.schedule import step_alarm
@@ -22,6 +22,8 @@ from rouse.core.values import Json
 from rouse.core.workflow import Agent, Step, Workflow
 
 _TITLE_CHARS = 200
+_REQUESTS = get_args(stimuli.Request.__value__)
+_REFUSALS = (Conflict, Invalid, NotFound)
 
 
 class Decision(NamedTuple):
@@ -75,7 +77,8 @@ def decide(workflow: Workflow, run: Run, stimulus: stimuli.Stimulus, moment: Mom
         _take(draft, stimulus, unmatched)
         _advance(draft)
     except Exception as error:
-        if isinstance(error, RouseError) and not isinstance(error, EvaluationError):
+        # Only a person can be refused. Other news is never sent again, and shares its batch with other runs'.
+        if isinstance(stimulus, _REQUESTS) and isinstance(error, _REFUSALS):
             raise
         _abort(draft, error)
     return Decision(draft.run, draft.records, unmatched, draft.begun)
@@ -193,12 +196,14 @@ def _report(draft: Draft, news: stimuli.Reported) -> None:
         draft.add(records.Exited(at=draft.now, step=news.step, outcome="stopped", cost_usd=report.cost_usd))
         return
     step = draft.workflow.steps[news.step]
-    if outcome == "success":
-        try:
+    draft.at_step = step.name
+    try:
+        if outcome == "success":
             result, updates = _read_updates(draft.workflow, step, result, report.updates)
-        except Invalid as problem:
-            outcome, error = "failure", f"Its updates were refused: {problem}"
-    draft.add(records.Exited(at=draft.now, step=step.name, outcome=outcome, cost_usd=report.cost_usd))
+    except Invalid as problem:
+        outcome, error = "failure", f"Its updates were refused: {problem}"
+    finally:  # the slot is free even if the check crashes
+        draft.add(records.Exited(at=draft.now, step=step.name, outcome=outcome, cost_usd=report.cost_usd))
     if report.not_before is not None:
         flow.defer(
             draft, step, "usage_limit", outcome, max(report.not_before, draft.now + limits.SECOND), error
