@@ -56,6 +56,7 @@ def test_the_documented_examples_load(text):
         ('flow.run("b", ["sh", "-c", lambda s: "ls"])', "would run a value as code"),
         ('flow.github.issue("b", number=1)', 'needs "repo"'),
         ('flow.github.issue("b", number="1", repo="a/b")', "must be an integer"),
+        ('flow.wait("b", "Ship it?", timeout="1h")', "say what to wait for"),
         ('flow.sleep("b", "soon")', "not a duration"),
         ('flow.child("b", "mend").input("tsak", "x").input("task", "x")', 'Did you mean "task"?'),
         ('flow.for_each("b", "mend", [1])', 'the input "task" is missing'),

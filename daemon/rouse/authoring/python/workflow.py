@@ -166,7 +166,7 @@ class Workflow[S: State](Waits[S]):
         self, name: str, wait: Wait[R], *, timeout: Duration, **options: Unpack[Waiting[S]]
     ) -> Node[S, R]:
         """Waits for `event(…)`, `checks(…)` or `approval(…)`."""
-        step = self._add(name, wait._load, {**options, "timeout": timeout})
+        step = self._add(name, _checked(wait)._load, {**options, "timeout": timeout})
         wait._put((*step._path, "wait"))
         return step
 
@@ -182,7 +182,7 @@ class Workflow[S: State](Waits[S]):
         step = self._add(name, load, {**options, "timeout": timeout})
         self._outline.put((*step._path, "wait", "any"), {})
         for entry, wait in waits.items():
-            wait._put((*step._path, "wait", "any", entry))
+            _checked(wait)._put((*step._path, "wait", "any", entry))
         return step
 
     def child(self, name: str, workflow: str, **options: Unpack[Acting[S]]) -> Child[S]:
@@ -210,3 +210,9 @@ class Workflow[S: State](Waits[S]):
         step: Node[S, R] = Node(self._outline, ("steps", name), load)
         configure(self._outline, step._path, options)
         return step
+
+
+def _checked[R](wait: Wait[R]) -> Wait[R]:
+    if not isinstance(wait, Wait):
+        raise Invalid("say what to wait for with the workflow's event(…), checks(…) or approval(…).")
+    return wait
