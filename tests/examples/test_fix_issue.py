@@ -225,3 +225,22 @@ async def test_the_token_is_in_no_process_url_file_or_log(site):
     token = site.github.token
     for spelling in (token, b64encode(f"x-access-token:{token}".encode()).decode()):
         assert not any(spelling in text for text in texts)
+
+
+async def test_a_green_job_of_an_unfinished_run_is_not_green_ci(site):
+    site.agent("implement", "echo draft >> app.txt")
+    site.agent("fix")
+    site.daemon.define("steps: {outlast_settle: {sleep: 400ms}}", "pause")
+    await site.start()
+    site.label()
+    run = await site.started("fix-issue")
+    await site.until(run, "waiting", "ci")
+    suite = site.repo.start_suite(site.repo.pulls[0].sha)
+    site.repo.finish_check(site.repo.start_check(suite, "build"), "success")
+    await site.github.settled()
+    await site.until(await site.run("pause"), "succeeded")
+    site.repo.finish_check(site.repo.start_check(suite, "test"), "failure")
+    site.repo.finish_suite(suite, "failure")
+    steps = (await site.until(run, "failed"))["steps"]
+    assert "## test: failure" in steps["logs"]["result"]["text"]
+    assert steps["review"]["visit"] == 0

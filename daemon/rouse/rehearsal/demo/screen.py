@@ -32,10 +32,13 @@ class Screen:
         name = who.ljust(_MARGIN - len(clock))
         self._console.print(Text.assemble((clock, "dim"), (name, _STYLES.get(who, "blue")), (text, style)))
 
-    async def enter(self) -> bool:
-        """Waits for a line typed from now on. False if the input was closed instead."""
+    async def enter(self, question: str, link: str = "") -> bool:
+        """Waits for a line typed after the question. False if the input was closed instead."""
         loop, typed = asyncio.get_running_loop(), asyncio.Event()
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self.say(f"\n{question}", "bold")
+        if link:
+            self.say(f"{link}\n", "underline")
         loop.add_reader(sys.stdin, typed.set)
         try:
             await typed.wait()

@@ -128,12 +128,8 @@ class Story:
         step = (await self._daemon.call(self._path))["steps"]["approve"]
         await self._tell("rouse", "Sleeps until a person approves the merge")
         by = "you" if self._screen.interactive else "demo"
-        if self._screen.interactive:
-            link = await self._daemon.call("/api/sign-in-links", {"run": self._run})
-            self._screen.say("\nSee the run and approve it in your browser, or press Enter here:", "bold")
-            self._screen.say(f"{link['url']}\n", "underline")
-            if not await self._pressed_enter():
-                return
+        if self._screen.interactive and not await self._pressed_enter():
+            return
         await self._daemon.call(f"{self._path}/steps/approve/approve", {"visit": step["visit"], "by": by})
         await self._tell(
             by, "Approved" if self._screen.interactive else "Approved, since there is no terminal"
@@ -147,7 +143,10 @@ class Story:
             while run["steps"]["approve"]["status"] == "waiting":
                 run = await self._daemon.call(f"{self._path}?after={run['records']}")
 
-        key, browser = asyncio.create_task(self._screen.enter()), asyncio.create_task(answered())
+        link = await self._daemon.call("/api/sign-in-links", {"run": self._run})
+        question = "See the run and approve it in your browser, or press Enter here:"
+        key = asyncio.create_task(self._screen.enter(question, link["url"]))
+        browser = asyncio.create_task(answered())
         try:
             await asyncio.wait((key, browser), return_when=asyncio.FIRST_COMPLETED)
             if browser.done():
@@ -182,5 +181,4 @@ class Story:
         self._screen.say(f"The workflow is config/workflows/{WORKFLOW}.yaml.")
         self._screen.say("To run it on a repository of yours, see docs/getting-started.md.")
         if self._browsing:
-            self._screen.say("\nThe pages stay up until you press Enter.", "bold")
-            await self._screen.enter()
+            await self._screen.enter("The pages stay up until you press Enter.")
