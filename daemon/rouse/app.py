@@ -1,9 +1,9 @@
 """Wires the daemon together, starts it, reloads it and stops it."""
 
 import asyncio
+import faulthandler
 import signal
-import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import structlog
 import uvloop
@@ -13,12 +13,17 @@ from rouse.config import Config, load_config, load_secrets
 from rouse.core.errors import Invalid
 from rouse.engine.catalog import Catalog
 from rouse.engine.engine import Engine
+from rouse.engine.folders import Folders
 from rouse.engine.link import Link
 from rouse.engine.queries import Queries
 from rouse.github.worker import GitHubWorker
 from rouse.logs import configure_logging
 from rouse.processes.launcher import Processes
+from rouse.service import activation, watchdog
+from rouse.service.drain import Drain
+from rouse.service.notify import Notifier
 from rouse.statedir import hold_state_dir, publish_address
+from rouse.store import marks
 from rouse.store.database import open_reader, open_writer
 from rouse.web.context import Services
 from rouse.web.server import build_application
@@ -30,30 +35,32 @@ _FIXED = ("listen", "state_dir", "log_level")
 
 def serve(config: Config) -> None:
     """Runs until SIGTERM or SIGINT. Processes are left running, for the next daemon to adopt."""
-    configure_logging(config.log_level)
-    uvloop.run(_serve(config))
+    faulthandler.enable()  # the watchdog's SIGABRT then shows where each thread hung
+    with closing(configure_logging(config.log_level)), closing(Notifier()) as notifier:
+        uvloop.run(_serve(config, notifier))
 
 
-async def _serve(config: Config) -> None:
+async def _serve(config: Config, notifier: Notifier) -> None:
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     async with AsyncExitStack() as stack:
         secrets = load_secrets(config)
         token = stack.enter_context(hold_state_dir(config))
-        listener = stack.enter_context(_bind(config))
+        listener, address = activation.listen(config)
+        stack.enter_context(listener)
         written = config
-        config = config.model_copy(
-            update={"listen": f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"}
-        )
+        config = config.model_copy(update={"listen": address})
         connection = await stack.enter_async_context(open_writer(config.database))
         reader = await stack.enter_async_context(open_reader(config.database))
 
         processes = Processes(config, secrets)
+        processes.boot += await marks.lineage(reader)
         worker = GitHubWorker(config, secrets, processes)
         stack.push_async_callback(worker.close)
         link = Link(client=worker.client, webhooks=bool(secrets.github_webhook), release=worker.release)
         engine = Engine(connection, config, _load_catalog(config, None), worker, link=link)
+        engine.retention.folders = Folders(config)
         await stack.enter_async_context(engine.running())
 
         services = Services(
@@ -64,28 +71,35 @@ async def _serve(config: Config) -> None:
             queries=Queries(engine.world, reader),
             processes=processes,
         )
-        runner = web.AppRunner(
-            build_application(services), access_log=None, auto_decompress=False, shutdown_timeout=1
-        )
+        application, drain = build_application(services), Drain()
+        application.middlewares.insert(0, drain.watch)
+        runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=1)
         await runner.setup()
+        assert runner.server
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, backlog=1024).start()
+        # First, since a client that systemd kept waiting is served as soon as the site starts.
         publish_address(config, config.listener_url)
+        site = web.SockSite(runner, listener, backlog=1024)
+        await site.start()
+        stack.push_async_callback(drain.run, site, runner.server)
+        if seconds := notifier.watchdog_seconds:
+            stack.callback(asyncio.create_task(watchdog.feed(engine, seconds, notifier.alive)).cancel)
+        notifier.ready(_status(services))
         log.info("daemon.ready", url=config.listener_url, workflows=len(engine.world.catalog.entries))
 
         while await signals.get() == signal.SIGHUP:
-            await _reload(written, services, worker)
+            notifier.reloading()
+            refusal = "" if await _reload(written, services, worker) else " The new config was refused."
+            notifier.ready(_status(services) + refusal)
+        notifier.stopping()
         log.info("daemon.stopping", attempts=len(engine.dispatcher.attempts))
 
 
-def _bind(config: Config) -> socket.socket:
-    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-    try:
-        return socket.create_server((config.host, config.port), family=family)
-    except OSError as error:
-        raise Invalid(
-            f"Can't listen on {config.listen}: {error.strerror}. Change `listen` in the config."
-        ) from None
+def _status(services: Services) -> str:
+    """The line that `systemctl status` shows."""
+    catalog = services.engine.world.catalog
+    refused = f" Refused files: {len(catalog.problems)}." if catalog.problems else ""
+    return f"Listening on {services.config.listen}. Workflows: {len(catalog.entries)}.{refused}"
 
 
 def _load_catalog(config: Config, previous: Catalog | None) -> Catalog:
@@ -98,8 +112,9 @@ def _load_catalog(config: Config, previous: Catalog | None) -> Catalog:
     return catalog
 
 
-async def _reload(written: Config, services: Services, worker: GitHubWorker) -> None:
+async def _reload(written: Config, services: Services, worker: GitHubWorker) -> bool:
     """`written` is the config that the daemon started with. One that no longer loads changes nothing."""
+    accepted = True
     try:
         config = load_config(written.path)
         if changed := [key for key in _FIXED if getattr(config, key) != getattr(written, key)]:
@@ -108,7 +123,7 @@ async def _reload(written: Config, services: Services, worker: GitHubWorker) -> 
         secrets = load_secrets(config)
     except Invalid as error:
         log.error("config.refused", problems=error.problems)
-        config, secrets = services.config, services.secrets
+        config, secrets, accepted = services.config, services.secrets, False
     catalog = await asyncio.to_thread(_load_catalog, config, services.engine.world.catalog)
     services.config, services.secrets = config, secrets
     services.processes.reconfigure(config, secrets)
@@ -116,3 +131,4 @@ async def _reload(written: Config, services: Services, worker: GitHubWorker) -> 
     services.engine.link.webhooks = bool(secrets.github_webhook)
     await services.engine.reconfigure(config, catalog)
     log.info("daemon.reloaded", workflows=len(catalog.entries))
+    return accepted

@@ -1,17 +1,24 @@
 """The daemon's log: JSON lines when piped, readable on a terminal."""
 
 import logging
+import os
+import select
 import sys
-from typing import TextIO
+import threading
+from collections import deque
+from contextlib import suppress
 
 import msgspec
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from rouse.core.limits import MIB
 from rouse.core.times import format_instant
 from rouse.engine.clock import wall_clock
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+_BACKLOG_BYTES = 4 * MIB
+_PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
 
 
 def _stamp(_logger: WrappedLogger, level: str, line: EventDict) -> EventDict:
@@ -30,24 +37,72 @@ def _as_json(_logger: WrappedLogger, _level: str, line: EventDict) -> str:
     return _encode(line).decode()
 
 
+def _for_journal(logger: WrappedLogger, level: str, line: EventDict) -> str:
+    """journald takes the prefix off, and keeps it as the line's priority (sd-daemon(3))."""
+    return f"<{_PRIORITIES[level]}>{_as_json(logger, level, line)}"
+
+
+def _is_journal(descriptor: int) -> bool:
+    """The variable alone proves nothing, since a program that redirects its child's output passes it on."""
+    found = os.fstat(descriptor)
+    return os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}"
+
+
 def _without_nulls(_logger: WrappedLogger, _level: str, line: EventDict) -> EventDict:
     return {key: value for key, value in line.items() if value is not None}
 
 
-class _Output:
-    """Losing a line to a full disk or a closed pipe must not stop the daemon."""
+class Output:
+    """Neither a full disk, a closed pipe nor a reader that has stalled may stop the daemon.
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    A line is written at once where that can't block. Else it joins a bounded backlog, which a thread writes.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._room = select.poll()
+        self._room.register(descriptor, select.POLLOUT)
+        self._lock = threading.Lock()
+        self._backlog: deque[bytes] = deque()
+        self._size = self._dropped = 0
+        self._thread: threading.Thread | None = None
 
     def write(self, line: str) -> None:
-        try:
-            self._stream.write(line + "\n")
-            self._stream.flush()
-        except OSError:
-            pass
+        data = f"{line}\n".encode(errors="replace")
+        with self._lock:
+            if not self._backlog and len(data) <= select.PIPE_BUF and self._room.poll(0):
+                self._put(data)
+            elif self._size > _BACKLOG_BYTES:
+                self._dropped += 1
+            else:
+                self._backlog.append(data)
+                self._size += len(data)
+                if len(self._backlog) == 1:
+                    self._thread = threading.Thread(target=self._catch_up, name="log", daemon=True)
+                    self._thread.start()
 
     debug = info = warning = error = critical = write
+
+    def close(self) -> None:
+        """Gives the reader a moment to take the last lines."""
+        if self._thread:
+            self._thread.join(2)
+
+    def _put(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+
+    def _catch_up(self) -> None:
+        while True:
+            self._put(self._backlog[0])
+            with self._lock:
+                self._size -= len(self._backlog.popleft())
+                if not self._backlog:
+                    dropped, self._dropped = self._dropped, 0
+                    break
+        if dropped:
+            structlog.get_logger().error("log.dropped", lines=dropped)
 
 
 class _Libraries(logging.Handler):
@@ -58,9 +113,10 @@ class _Libraries(logging.Handler):
         structlog.get_logger().warning("library.warned", logger=record.name, message=message, error=error)
 
 
-def configure_logging(level: str, stream: TextIO = sys.stderr) -> None:
+def configure_logging(level: str) -> Output:
+    descriptor = sys.stderr.fileno()
     processors: list[Processor] = [_stamp, structlog.processors.format_exc_info]
-    if stream.isatty():
+    if os.isatty(descriptor):
         processors += [
             _without_nulls,
             structlog.dev.ConsoleRenderer(
@@ -68,8 +124,8 @@ def configure_logging(level: str, stream: TextIO = sys.stderr) -> None:
             ),
         ]
     else:
-        processors.append(_as_json)
-    output = _Output(stream)
+        processors.append(_for_journal if _is_journal(descriptor) else _as_json)
+    output = Output(descriptor)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -77,3 +133,4 @@ def configure_logging(level: str, stream: TextIO = sys.stderr) -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)
+    return output

@@ -44,6 +44,7 @@ def _token(path: Path) -> str:
 
 def publish_address(config: Config, url: str) -> None:
     """Tells the CLI where the daemon listens, which the config alone can't say for port 0."""
-    draft = config.state_dir / "url.new"
-    draft.write_text(url + "\n")
-    draft.replace(config.state_dir / "url")
+    published, draft, line = config.state_dir / "url", config.state_dir / "url.new", f"{url}\n".encode()
+    if not published.exists() or published.read_bytes() != line:  # else a full disk would stop a restart
+        draft.write_bytes(line)
+        draft.replace(published)
