@@ -109,7 +109,7 @@ class SingleWait(Spec):
     """Wait for an event, which becomes the result."""
     checks: ChecksSpec | None = None
     """Wait for CI. Outcomes: success, failure, cancelled, no_checks, needs_approval, conflict, head_moved,
-    closed, timeout."""
+    closed, refused, timeout."""
     approval: str | None = None
     """A question for a person. Outcomes: success, rejected, timeout. The result has `by` and `comment`."""
 
