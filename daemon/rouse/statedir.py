@@ -11,8 +11,7 @@ from rouse.core.errors import Conflict, Invalid
 
 
 @contextmanager
-def hold_state_dir(config: Config) -> Iterator[str]:
-    """Gives the API's token, which is made on first use."""
+def lock_state_dir(config: Config) -> Iterator[None]:
     folder = config.state_dir
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -28,6 +27,13 @@ def hold_state_dir(config: Config) -> Iterator[str]:
             raise Conflict(
                 f"Another Rouse daemon is using {folder}. Stop it, or choose another state_dir."
             ) from None
+        yield
+
+
+@contextmanager
+def hold_state_dir(config: Config) -> Iterator[str]:
+    """Gives the API's token, which is made on first use."""
+    with lock_state_dir(config):
         # Touching a new database sets its mode, which SQLite gives to its other files too.
         for path in (config.database, config.token_file):
             if not path.exists():

@@ -16,7 +16,10 @@ from rouse.core.errors import RouseError, did_you_mean
 COMMANDS = {
     "Set up": {
         "demo": ("demo", "Watch a whole run, with no account or network."),
+        "init": ("init", "Write a config, secrets, example workflows and systemd's units."),
+        "doctor": ("doctor", "Check the set-up, and say how to mend it."),
         "serve": ("serve", "Run the daemon."),
+        "kill": ("kill", "End the agents that a stopped daemon left running."),
         "login": ("login", "Sign an agent profile in."),
         "mcp": ("mcp", "Let a chat write and start plans, over MCP."),
     },

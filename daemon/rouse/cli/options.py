@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rouse.cli import places
+
 if TYPE_CHECKING:
     from rouse.config import Config
 
@@ -23,7 +25,7 @@ config_option = click.option(
     type=click.Path(path_type=Path, readable=False),
     expose_value=False,
     callback=_keep_config,
-    help="The config file. Default: $ROUSE_CONFIG, else ./rouse.toml.",
+    help="The config file. Default: $ROUSE_CONFIG, else rouse.toml in ., ~/.config/rouse or /etc/rouse.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 limit_option = click.option(
@@ -38,10 +40,17 @@ def named_config() -> Path | None:
 
 
 def config_path() -> Path | None:
-    """The file that `find_config` finds, without the time that importing pydantic takes."""
+    """The named file, else a standard one. It imports no pydantic, which takes time."""
     if named := named_config() or os.environ.get("ROUSE_CONFIG"):
         return Path(named)
-    return default if (default := Path("rouse.toml")).exists() else None
+    return standard_config()
+
+
+def standard_config() -> Path | None:
+    """This folder's, else that of the user's service, else that of the system's."""
+    return next(
+        filter(Path.exists, (Path("rouse.toml"), places.of_user().config, places.SYSTEM.config)), None
+    )
 
 
 def current_config() -> Config:

@@ -1,0 +1,17 @@
+"""The checks of `rouse doctor`, in the order that it prints them. To add one, add a line."""
+
+from collections.abc import Callable, Iterable
+
+from rouse.cli.checkup import files, github, running
+from rouse.cli.checkup.finding import Finding, Setup
+
+CHECKS: list[tuple[str, Callable[[Setup], Iterable[Finding]]]] = [
+    ("secrets", files.secrets),
+    ("workflows", files.workflows),
+    ("disk", files.disk),
+    ("sandbox", running.sandbox_works),
+    ("agents", running.agents_start),
+    ("token", github.token),
+    ("daemon", running.daemon),
+    ("webhook", github.last_webhook),
+]

@@ -1,0 +1,69 @@
+"""Checks of what lies on disk."""
+
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from rouse.cli.checkup.finding import Finding, Setup, ok, problem, warning
+from rouse.config import load_secrets
+from rouse.core.limits import MIB
+from rouse.engine.catalog import Catalog
+
+_TOO_LITTLE, _LITTLE = 100 * MIB, 2048 * MIB
+
+
+def secrets(setup: Setup) -> Iterator[Finding]:
+    config = setup.config
+    if not all(path.is_absolute() for path in config.secret_files.values()):
+        yield warning(
+            "Some are systemd's credentials, which can be read only while the service runs.",
+            "Start the service, or set CREDENTIALS_DIRECTORY to a folder that holds them.",
+        )
+        return
+    load_secrets(config)
+    present = {path for path in config.secret_files.values() if path.exists()}
+    exposed = sorted(filter(_anyone_may_read, {*present, config.token_file, config.database}))
+    for path in exposed:
+        yield problem(f"Every user can read {path}.", f"Run `chmod o= {shlex.quote(str(path))}`.")
+    if not exposed:
+        yield ok(f"Files read: {len(present)}. None is open to every user.")
+
+
+def _anyone_may_read(path: Path) -> bool:
+    path = path.resolve()
+    reachable = path.exists() and all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
+    return reachable and bool(path.stat().st_mode & stat.S_IROTH)
+
+
+def workflows(setup: Setup) -> Iterator[Finding]:
+    catalog, folder = Catalog.load(setup.config), setup.config.workflows_dir
+    for problems in catalog.problems.values():
+        yield from map(problem, problems)
+    for entry in catalog.entries.values():
+        yield from map(warning, entry.warnings)
+    if catalog.entries:
+        yield ok(", ".join(catalog.entries))
+    elif not catalog.problems:
+        yield warning(f"There is none in {folder}.", "Put a workflow file there, or correct workflows_dir.")
+
+
+def disk(setup: Setup) -> Iterator[Finding]:
+    config = setup.config
+    folder = next(each for each in (config.state_dir, *config.state_dir.parents) if each.exists())
+    for path in (folder, config.database):
+        if path.exists() and not os.access(path, os.R_OK | os.W_OK):
+            yield problem(
+                f"This user can't write {path}.",
+                "Run this as the daemon's user, who must own state_dir and all that is in it.",
+            )
+            return
+    free = shutil.disk_usage(folder).free
+    said = f"{free // MIB:,} MiB free for {config.state_dir}."
+    if free >= _LITTLE:
+        yield ok(said)
+    else:
+        remedy = "Free some space, or shorten [retention]. On a full disk, webhooks are refused."
+        yield (problem if free < _TOO_LITTLE else warning)(said, remedy)
