@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-vm lint bench
 
 demo: .venv/.product
 	$(BIN)/rouse demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto
+
+test-vm: .venv/.dev
+	nice $(BIN)/pytest tests/vm --timeout=3600 --durations=0 -v
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -25,7 +25,8 @@ _NO_COMMIT = "0" * 40
 _PROBES: tuple[tuple[str, str, str, Json, str | None], ...] = (
     ("Contents: write", "PUT", "/pulls/0/merge", {"sha": _NO_COMMIT}, None),
     ("Pull requests: write", "POST", "/pulls", {"head": "", "base": ""}, None),
-    ("Issues: write", "POST", "/issues/0/labels", {"labels": []}, None),
+    ("Issues: read", "GET", "/issues/0", None, None),
+    ("Issues: write", "POST", "/issues/0/labels", {"labels": []}, "issues get no comments or labels"),
     ("Actions: read", "GET", f"/actions/runs?head_sha={_NO_COMMIT}", None, None),
     ("Commit statuses: read", "GET", f"/commits/{_NO_COMMIT}/status", None, None),
     (
