@@ -44,7 +44,7 @@ def copying(source: Path, draft: Path) -> Iterator[Copy]:
                 raise UnusableDatabase(f"{source} is not a database of Rouse's. Check the path.")
             draft.touch(0o600, exist_ok=False)
             # One read transaction. SQLite's stepwise backup would start over at each write.
-            original.execute("VACUUM INTO ?", (bytes(draft.absolute()),))
+            original.execute("VACUUM INTO CAST(? AS TEXT)", (bytes(draft.absolute()),))
         with closing(sqlite3.connect(draft)) as copy, copy:
             [(verdict,)] = copy.execute("PRAGMA integrity_check(1)")
             if verdict != "ok":
