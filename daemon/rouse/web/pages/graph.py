@@ -78,7 +78,7 @@ def lay_out(workflow: Workflow) -> Graph:
         grid.draw(edge, nodes[edge.source], nodes[edge.target])
     right = max((node.x + WIDTH for node in nodes.values()), default=0)
     return Graph(
-        list(nodes.values()), edges, max(right, grid.right) + _MARGIN, grid.tops[-1] - _GAP + _MARGIN
+        list(nodes.values()), edges, max(right, grid.right) + _MARGIN, max(grid.tops[-1] - _GAP, 0) + _MARGIN
     )
 
 
@@ -215,7 +215,7 @@ class _Grid:
             self._side(source, column, gutter, shift),
             self._side(target, column, gutter, -shift),
         )
-        edge.label_at = (gutter - 5, source.y - 6)
+        edge.label_at = (gutter - 5, source.y + source.height + 12 if source is target else source.y - 6)
         return [*leaving, *reversed(arriving)]
 
     def _side(self, node: Node, column: int, gutter: int, shift: int) -> list[Point]:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from aiohttp import web
 
+from rouse.core.events import ROUSE
 from rouse.core.view import RUN_STATUSES
 from rouse.store import events as stored_events
 from rouse.store import runs as stored_runs
@@ -16,6 +17,7 @@ from rouse.web.pages.render import Values, live_page, read_page_query
 
 _PAGE = 50
 _ASKING = 10
+_EVENTS_READ = 250
 
 
 class RunsQuery(Model):
@@ -77,12 +79,17 @@ async def events(request: web.Request) -> web.StreamResponse:
     only = EventFilter(*(each and each.strip() for each in (query.source, query.type, query.subject)))
 
     async def gather() -> Values:
-        found = await stored_events.newest(db, only, query.before, _PAGE + 1)
+        limit = _PAGE if any(only) else _EVENTS_READ
+        found = await stored_events.newest(db, only, query.before, limit + 1)
+        # Rouse reports every step. Unless asked for, those that nothing heard would bury the rest.
+        shown = [each for each in found[:limit] if any(only) or each.effects or each.event.source != ROUSE]
+        last = shown[_PAGE - 1] if len(shown) > _PAGE else found[limit - 1] if len(found) > limit else None
         return {
             "live": query.model_dump(),
             "only": only._asdict(),
-            "events": found[:_PAGE],
-            "next": found[_PAGE - 1].event.seq if len(found) > _PAGE else None,
+            "events": shown[:_PAGE],
+            "any_events": bool(found),
+            "next": last.event.seq if last else None,
         }
 
     return await live_page(request, "events.html", gather)

@@ -93,11 +93,11 @@ class Hub:
         while True:
             await self._changed.wait()
             self._changed.clear()
-            began = time.monotonic()
+            began = time.process_time()
             for topic in list(self._topics.values()):
                 if topic.stale and topic.viewers:
                     await _refresh(topic)
-            rest = _REST_FACTOR * (time.monotonic() - began)
+            rest = _REST_FACTOR * (time.process_time() - began)
             await asyncio.sleep(min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS))
 
 

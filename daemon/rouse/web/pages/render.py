@@ -61,6 +61,12 @@ def _environment() -> Environment:
     return environment
 
 
+@cache
+def _compile_all() -> None:
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 def read_page_query[M: Model](request: web.Request, model: type[M]) -> M:
     """Unlike the API, a page passes over what it doesn't know: links pick up parameters as they travel."""
     given = {name: value for name, value in request.query.items() if value and name in model.model_fields}
@@ -101,6 +107,7 @@ async def live_page(
     async def frame() -> bytes:
         return encode(await _render(request, template, await gather() | {"whole": False}))
 
+    await asyncio.to_thread(_compile_all)  # or the hub would count that as a round's cost, and rest long
     by_cookie = session_of(request) is not None
     return await request.app[HUB].stream(
         request, frame, run, lambda: not by_cookie or bool(session_of(request))
