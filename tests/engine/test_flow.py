@@ -249,3 +249,18 @@ async def test_wrong_input_is_refused_with_every_problem(rig):
         await rig.start(issue="7", rpo="x")
     assert len(refusal.value.problems) == 3
     assert 'Did you mean "repo"' in str(refusal.value)
+
+
+async def test_a_retry_goes_to_what_was_caught_not_to_its_clean_up(rig):
+    run = await rig.start("""
+        steps:
+          deploy: {run: [a], catch: {failure: undo}}
+          undo: {run: [a], next: tell}
+          tell: {next: fail}
+    """)
+    await rig.finish("deploy", "failure", error="No space left.")
+    await rig.finish("undo")
+    assert (await rig.show(run))["error"] == "Step tell went to fail, because deploy failed: No space left."
+    await rig.ask(run, stimuli.Retry())
+    await rig.finish("deploy")
+    assert await rig.status(run) == "succeeded"

@@ -188,9 +188,20 @@ def go(draft: Draft, origin: str | None, target: str) -> None:
         _finish(draft, _failure(workflow, run))
     elif target == FAIL:
         assert origin
-        last = run.steps[origin].last
-        why = f" after {last.error or last.outcome}" if last and last.status == "caught" else ""
-        end_run(draft, "failed", f"Step {origin} went to fail{why}", step=origin)
+        cause = _caught_before(run, origin)
+        why = f", because {'it' if cause == origin else cause} {_how(run, cause)}" if cause else ""
+        end_run(draft, "failed", f"Step {origin} went to fail{why}", step=cause or origin)
+
+
+def _caught_before(run: Run, name: str | None) -> str | None:
+    """The nearest step whose caught outcome led here by routes, which may be this one."""
+    seen = set()
+    while name and name not in seen:
+        if run.step(name).status == "caught":
+            return name
+        seen.add(name)
+        name = run.step(name).led_by
+    return None
 
 
 def _eligible_from(draft: Draft, origin: str | None, ready: tuple[str, ...]) -> int:
@@ -236,12 +247,14 @@ def failed_steps(workflow: Workflow, run: Run) -> list[str]:
 
 
 def _failure(workflow: Workflow, run: Run) -> str | None:
-    for name in failed_steps(workflow, run):
-        last = run.steps[name].last
-        assert last
-        how = "failed" if last.outcome == "failure" else f"ended as {last.outcome}"
-        return f"Step {name} {how}" + (f": {last.error}" if last.error else "")
-    return None
+    return next((f"Step {name} {_how(run, name)}" for name in failed_steps(workflow, run)), None)
+
+
+def _how(run: Run, name: str) -> str:
+    last = run.steps[name].last
+    assert last
+    how = "failed" if last.outcome == "failure" else f"ended as {last.outcome}"
+    return f"{how}: {last.error}" if last.error else how
 
 
 def conclude(draft: Draft) -> None:
