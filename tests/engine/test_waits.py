@@ -291,3 +291,15 @@ async def test_no_value_or_comment_reaches_the_log_through_an_error(rig):
         errors = [announce._line(record, held.run)[2]["error"] for record in ends]
         assert errors[0]
         assert "PROSE" not in str(errors)
+
+
+async def test_the_rejection_of_a_later_entry_can_be_caught(rig):
+    run = await rig.start("""
+        steps:
+          gate:
+            wait: {any: {quiet: {sleep: 30m}, early: {approval: Go now?}}}
+            timeout: 1h
+            catch: {early: continue, rejected: end}
+    """)
+    await rig.answer(run, "gate", approved=False)
+    assert await rig.status(run) == "succeeded"

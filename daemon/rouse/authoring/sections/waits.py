@@ -27,7 +27,9 @@ def wait_ending(spec: SingleWait) -> Ending:
         return results.APPROVAL
     if isinstance(spec, WaitSpec) and spec.any:
         endings = [wait_ending(entry) for entry in spec.any.values()]
-        return Ending(either(*(ending.result for ending in endings)), (*endings[0].own, *list(spec.any)[1:]))
+        rejected = ["rejected"] if any(entry.approval is not None for entry in spec.any.values()) else []
+        outcomes = dict.fromkeys((*endings[0].own, *list(spec.any)[1:], *rejected))
+        return Ending(either(*(ending.result for ending in endings)), tuple(outcomes))
     return results.SLEEP
 
 
@@ -38,6 +40,8 @@ def compile_wait(context: Context, path: Path, spec: WaitSpec) -> Wait:
     if not spec.any and not context.is_damaged(*path):
         context.refuse(path, "it has no entries. Add some, as in {done: {event: …}, late: {sleep: 1h}}.")
     taken = {*_OUTCOMES, *(wait_ending(next(iter(spec.any.values()))).own if spec.any else ())}
+    if any(inner.approval is not None for inner in spec.any.values()):
+        taken.add("rejected")
     entries = {}
     for index, (name, inner) in enumerate(spec.any.items()):
         context.check_name((*path, name), name, "entry")
