@@ -227,3 +227,12 @@ async def test_the_handoff_follows_what_led_to_this_visit_also_through_a_retry(r
     await rig.ask(run, stimuli.Retry("plan"))
     await rig.finish("plan")
     assert "the objection" not in rig.order("work").job.prompt
+
+
+async def test_an_effect_that_raises_after_a_commit_leaves_the_writer_at_work(rig):
+    await rig.define("steps: {work: {run: [a]}}")
+    rig.engine.listeners.add(lambda _batch: 1 / 0)
+    async with asyncio.timeout(20):
+        run = await rig.start()
+        await rig.finish("work")
+    assert await rig.status(run) == "succeeded"

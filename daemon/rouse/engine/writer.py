@@ -110,7 +110,10 @@ class Writer:
         if self._failing and batch.tx.uses:
             self._failing = False
             log.info("store.recovered", run=None, step=None)
-        self._committed(batch)
+        try:
+            self._committed(batch)
+        except Exception as error:  # the work is on disk, so it is answered all the same
+            log.error("effects.crashed", run=None, step=None, exc_info=error)
         for item, answer in zip(items, answers, strict=True):
             if isinstance(answer, RouseError):
                 item.fail(answer)
