@@ -214,3 +214,13 @@ async def test_two_timeouts_that_are_noticed_together_cost_a_team_one_try(rig):
     rig.clock.now += 3 * limits.HOUR
     await rig.open()
     assert rig.order("crew.solo").visit == 2
+
+
+async def test_the_handoff_from_a_team_has_its_members_updates(rig):
+    await rig.start((TEAM % "").replace("run: [a]", "agent: coder, prompt: Go on."), task="x")
+    await rig.finish("crew.writer", updates=passing("critic"))
+    await rig.finish("crew.critic", updates=passing("writer", good=True))
+    await rig.finish("crew.writer", summary="the last word")
+    prompt = rig.order("after").job.prompt
+    assert prompt.count("the last word") == 1
+    assert r"{\"good\":true}" in prompt

@@ -42,6 +42,9 @@ def _entries(workflow: Workflow, run: Run, step: Step) -> Iterator[dict[str, Jso
             continue
         if told := _told(state, is_agent):
             yield {"step": name, "outcome": state.last.outcome} | told
+        for member in earlier.action.members if isinstance(earlier.action, Team) else ():
+            if (turn := run.step(member)).last_updates and turn.began >= state.began:
+                yield {"step": member, "updates": turn.last_updates}
         if not is_agent or state.last.status == "skipped":
             queue.extend(_leaders(run, earlier))
 
