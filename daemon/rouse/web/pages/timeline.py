@@ -75,7 +75,7 @@ def _spans(entries: list[stored_runs.Outline], until: int) -> list[Span]:
                 visit.attempts.append(Span(entry.n, entry.step, len(visit.attempts) + 1, entry.at, "running"))
             case "attempt.started" if attempt:
                 attempt.launched = True
-            case "attempt.ended" | "child.ended" if visit:
+            case "attempt.ended" | "child.ended" | "child.spent" if visit:
                 visit.cost_usd += entry.cost_usd or 0
             case "attempt.deferred" if attempt:
                 attempt.end, attempt.status, attempt.outcome = entry.at, "failed", entry.outcome
