@@ -28,13 +28,18 @@ def lane_of(job: Job) -> Lane:
     return Lane.ACTION if isinstance(job, ActionJob) else Lane.COMMAND
 
 
+def is_overdue(state: StepState, now: int) -> bool:
+    """Past its deadline, a wait may still be active for that verdict. Nothing else can end it then."""
+    return state.deadline is not None and now > state.deadline
+
+
 def step_alarm(state: StepState) -> tuple[int, str | None] | None:
     """When an active step next runs out of time, and the `sleep` entry that then wins, if one does."""
     alarm: tuple[int, str | None] | None = None
     deadline = state.deadline
     for name, subscription in (state.subscriptions or {}).items():
         if isinstance(subscription, ForTime) and (alarm is None or subscription.until < alarm[0]):
-            alarm = subscription.until, name
+            alarm = None if is_overdue(state, subscription.until) else (subscription.until, name)
         elif isinstance(subscription, ForChecks) and state.deadline is not None:
             deadline = state.deadline + CHECKS_GRACE
     return (deadline, None) if deadline is not None and (alarm is None or deadline < alarm[0]) else alarm

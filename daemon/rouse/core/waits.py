@@ -4,6 +4,7 @@ from rouse.core import flow, stimuli
 from rouse.core.draft import Draft
 from rouse.core.errors import Conflict, NotFound, did_you_mean
 from rouse.core.events import Event
+from rouse.core.schedule import is_overdue
 from rouse.core.subscriptions import ForApproval, ForEvent, is_speech, objection
 from rouse.core.updates import check_updates
 from rouse.core.values import Json
@@ -34,6 +35,8 @@ def decide_by(
 def hear(draft: Draft, event: Event, only: str | None, unmatched: dict[str, str]) -> None:
     for name in [only] if only else list(draft.run.active):
         step = draft.workflow.steps[name]
+        if is_overdue(draft.run.steps[name], draft.now):
+            continue
         # Read afresh: a wait that heard this event before may have stopped this one.
         for entry, subscription in (draft.run.steps[name].subscriptions or {}).items():
             if not (isinstance(subscription, ForEvent) and subscription.is_about(event)):
@@ -62,6 +65,8 @@ def answer(draft: Draft, given: stimuli.Answered) -> None:
     if not asking:
         how = f": its last visit ended as {state.last.outcome}" if state.last else ""
         raise Conflict(f"Step {step.name} is not waiting for approval{how}. Look at the run again.")
+    if is_overdue(state, draft.now):
+        raise Conflict(f"Step {step.name} is past its deadline. Look at the run again.")
     if given.visit != state.visit:
         raise Conflict(
             f"This answer is for visit {given.visit} of {step.name}, which is now on visit {state.visit}. "

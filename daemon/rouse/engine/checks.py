@@ -266,7 +266,8 @@ async def _verdict(batch: Batch, watch: Watch, known: _Known, now: int) -> Verdi
     if sha := sha or ask(facts).sha or "":
         watch.target = Target(repo, sha, pull)
         facts = facts + await read(f"@{sha}")
-    watch.rests_until = batch.now + max(len(facts) - _FEW_FACTS, 0) * _REST_PER_FACT
+    rest = max(len(facts) - _FEW_FACTS, 0) * _REST_PER_FACT
+    watch.rests_until = rest and batch.now + rest  # not `now`, which a clock that is set back makes a rest
     return ask(facts)
 
 

@@ -1,0 +1,35 @@
+"""Faults that the simulator or the sweep found, each in its smallest form."""
+
+import pytest
+
+from rouse.core.errors import Conflict
+from rouse.core.limits import HOUR
+from tests.support.ci import A, check
+
+
+async def test_a_checks_wait_hears_of_ci_after_the_clock_is_set_back(rig):
+    run = await rig.start(
+        f"steps: {{ci: {{wait: {{checks: {{repo: acme/app, sha: {A}, require: [test]}}}}, timeout: 1h}}}}"
+    )
+    rig.clock.now -= HOUR
+    await rig.deliver(check("test"))
+    assert await rig.status(run) == "succeeded"
+
+
+async def test_only_ci_gets_a_last_word_after_the_deadline(rig):
+    run = await rig.start(f"""
+        steps:
+          gate:
+            wait:
+              any:
+                ci: {{checks: {{repo: acme/app, sha: {A}}}}}
+                news: {{event: {{source: ci, type: done}}}}
+                person: {{approval: "Go on?"}}
+                nap: {{sleep: 61s}}
+            timeout: 1m
+    """)
+    rig.clock.now += 62_000
+    with pytest.raises(Conflict, match="deadline"):
+        await rig.answer(run, "gate")
+    await rig.emit("done")
+    assert (await rig.show(run))["steps"]["gate"]["outcome"] == "timeout"
