@@ -1,8 +1,11 @@
 """What the pages cost: to render as runs, steps and logs grow, and to a busy daemon while they are open."""
 
+import os
 import socket
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.bench import waking
@@ -57,16 +60,23 @@ def open_pages(daemon, paths):
         yield
 
 
-def waking_rate(watched):
+def cpu_seconds(daemon):
+    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def waking_cost(watched):
     """Half of the twenty pages are the two lists, and half are runs that are about to be woken."""
     with scratch_daemon() as daemon:
         waking.park(waking.start(daemon), "nothing", WAKES)
         runs = [f"/runs/{run['id']}" for run in daemon.get("/api/runs?limit=1000")["runs"][::100]]
         with open_pages(daemon, ["/"] * 7 + ["/events"] * 3 + runs if watched else []):
-            return waking.wake(daemon, "nothing", WAKES)
+            before = cpu_seconds(daemon)
+            rate = waking.wake(daemon, "nothing", WAKES)
+            return rate, 1e6 * (cpu_seconds(daemon) - before) / WAKES
 
 
-def measure():
+def renders():
     with scratch_daemon() as daemon:
         daemon.define(CHAIN, "chain")
         daemon.define(LONG, "long")
@@ -74,12 +84,11 @@ def measure():
         before = pss_mib(daemon.process.pid)
         yield Figure("First page after a start", "ms", [1000 * seconds(lambda: daemon.get("/"))])
         yield Figure("Memory (PSS) that the first page adds", "MiB", [pss_mib(daemon.process.pid) - before])
-        yield timed(daemon, "List at 100 runs", "/")
-        chain, long = daemon.run("chain"), daemon.run("long")
-        daemon.until(chain, "waiting", "last")
+        tall, long = daemon.run("chain"), daemon.run("long")
+        daemon.until(tall, "waiting", "last")
         daemon.until(long, "succeeded")
         paths = {
-            "Run of 500 steps": f"/runs/{chain}",
+            "Run of 500 steps": f"/runs/{tall}",
             "Run of 10,000 records and 2.5 MB of state": f"/runs/{long}",
             "The same run as of record 9,999": f"/runs/{long}?at=9999",
         }
@@ -87,12 +96,30 @@ def measure():
             yield timed(daemon, name, path)
             yield Figure(f"{name}: size", "KiB", [len(daemon.get(path)) / 1024])
         yield Figure("Longest stall while those render", "ms", [longest_stall(daemon, list(paths.values()))])
-        waking.park(daemon, "nothing", 99_898)
-        yield timed(daemon, "List at 100,000 runs", "/")
-        yield timed(daemon, "List at 100,000 runs, by status and workflow", "/?status=waiting&workflow=chain")
-        yield timed(daemon, "Search of 100,000 runs that finds none", "/?search=absent", 5)
-    alone, watched = Figure("Wake and finish, no page open", "/s", []), Figure("With twenty open", "/s", [])
-    for _ in range(ROUNDS):
-        alone.samples.append(waking_rate(False))
-        watched.samples.append(waking_rate(True))
-    yield from (alone, watched)
+
+
+def lists():
+    """In turns, so that whatever else the machine does weighs on both alike."""
+    with scratch_daemon() as few, scratch_daemon() as many:
+        figures = {few: Figure("List at 100 runs", "ms", []), many: Figure("List at 100,000 runs", "ms", [])}
+        waking.park(waking.start(few), "nothing", 100)
+        waking.park(waking.start(many), "nothing", 100_000)
+        for daemon, figure in list(figures.items()) * 20:
+            figure.samples += timed(daemon, "", "/", 5).samples
+        yield from figures.values()
+        yield timed(many, "Search of 100,000 runs that finds none", "/?search=absent", 5)
+
+
+def wakes():
+    names = {False: "no page open", True: "twenty pages open"}
+    samples = {watched: [] for watched in names}
+    for watched in list(names) * ROUNDS:
+        samples[watched].append(waking_cost(watched))
+    for watched, name in names.items():
+        rates, costs = zip(*samples[watched], strict=True)
+        yield Figure(f"Wake and finish, {name}", "/s", list(rates))
+        yield Figure(f"Daemon's CPU time for a wake, {name}", "µs", list(costs))
+
+
+def measure():
+    yield from chain(renders(), lists(), wakes())
