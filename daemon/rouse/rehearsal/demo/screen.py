@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import termios
+import textwrap
 import time
 
 from rich.console import Console
@@ -22,8 +23,9 @@ class Screen:
     def say(self, text: str = "", style: str = "") -> None:
         self._console.print(text, style=style)
 
-    def detail(self, text: str, style: str = "dim") -> None:
-        self._console.print(Text.assemble(" " * _MARGIN, (text, style)))
+    def detail(self, text: str) -> None:
+        for line in textwrap.wrap(text, max(self._console.width - _MARGIN, 40)):
+            self.say(" " * _MARGIN + line, "dim")
 
     async def tell(self, who: str, text: str, style: str = "") -> None:
         if self.interactive:

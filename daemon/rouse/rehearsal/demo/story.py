@@ -170,8 +170,8 @@ class Story:
                     self._screen.say(f"  {line}", "green" if line[0] == "+" else "red")
             calls = sum(each.route is not None for each in self._github.requests)
             self._screen.say(
-                f"\nThe run's log has {run['records']} records. GitHub sent {len(self._github.hook.sent)} "
-                f"webhooks and answered {calls} REST calls."
+                f"\nThat took {len(self._github.hook.sent)} webhooks, {calls} REST calls "
+                f"and {run['records']} records in the run's log."
             )
         elif run["status"] == "cancelled" or run["steps"]["approve"]["outcome"] == "rejected":
             await self._tell("you", "Said no, so nothing is merged")
