@@ -1,11 +1,13 @@
 """How long webhooks take while a sweep removes old runs, with their keys, events and output."""
 
 import itertools
+import os
 import sqlite3
 import time
 import uuid
 from contextlib import closing
 
+from rouse.core.limits import DAY
 from tests.bench.harness import Figure, percentile, request, scratch_daemon, send_all
 from tests.support.daemon import WEBHOOK_SECRET
 
@@ -13,22 +15,38 @@ RUNS = 100_000
 WITH_FILES = 10  # one run in so many
 SOURCE = '[sources.ci]\nsecret_file = "webhook"\n'
 
+# Copies of one real run, with its records and its three events, from two days ago.
+COPIES = f"""
+    UPDATE runs SET updated_at = updated_at - {2 * DAY};
+    UPDATE events SET recorded_at = recorded_at - {2 * DAY};
+    CREATE TEMP TABLE copies AS
+        WITH RECURSIVE numbers(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM numbers WHERE k < {RUNS - 1})
+        SELECT k, format('%012d', k) AS new FROM numbers;
+    CREATE TEMP TABLE model AS SELECT * FROM runs;
+    CREATE TEMP TABLE more AS SELECT model.*, new FROM copies CROSS JOIN model;
+    UPDATE more SET id = new;
+    ALTER TABLE more DROP COLUMN new;
+    INSERT INTO runs SELECT * FROM more;
+    INSERT INTO records SELECT new, n, body FROM copies CROSS JOIN records;
+    INSERT INTO start_keys SELECT hex(randomblob(16)), randomblob(12), new FROM copies;
+    INSERT INTO events
+        SELECT k * 3 + seq, source, replace(events.id, model.id, new), digest, recorded_at, type,
+            replace(body, model.id, new), effects
+        FROM copies CROSS JOIN model CROSS JOIN events;
+    INSERT OR IGNORE INTO event_subjects SELECT value, seq FROM events, json_each(body, '$[0]');
+"""
+
 
 def fill(daemon):
     daemon.define("steps: {one: {}, two: {needs: [one]}}")
-    daemon.start()
-    starts = (
-        request(daemon, "/api/runs", {"workflow": "flow", "key": str(uuid.uuid4())}) for _ in range(RUNS)
-    )
-    send_all(daemon, starts, 201)
+    daemon.start().run()
     daemon.stop()
-    with closing(sqlite3.connect(daemon.folder / "state/rouse.db")) as db, db:
-        db.execute("UPDATE runs SET updated_at = 0")
-        db.execute("UPDATE events SET recorded_at = 0")
+    with closing(sqlite3.connect(daemon.folder / "state/rouse.db")) as db:
+        db.executescript(COPIES)
         for (run,) in db.execute("SELECT id FROM runs").fetchall()[::WITH_FILES]:
             (attempt := daemon.folder / "state/runs" / run / "one.1.1").mkdir(parents=True)
             (attempt / "stdout").write_text("Done.\n")
-    daemon.log_file.unlink()
+    os.sync()  # or the daemon's flushes would wait for all this
 
 
 def webhooks(daemon, going):
@@ -45,9 +63,9 @@ def measure():
     with scratch_daemon() as daemon:
         daemon.configure(tables=SOURCE)
         fill(daemon)
-        usual = webhooks(daemon.start(), lambda n: n < 5000)
+        usual = webhooks(daemon.start(), lambda n: n < 3000)
         # A shorter retention brings the first sweep forward.
-        daemon.configure(tables=f'{SOURCE}[retention]\nruns = "5s"')
+        daemon.configure(tables=f'{SOURCE}[retention]\nruns = "5s"\nevents = "1d"')
         with daemon.log_file.open() as log:
             log.read()
             daemon.reload()
