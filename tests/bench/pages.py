@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -57,6 +58,7 @@ def open_pages(daemon, paths):
             connection.sendall(request(daemon, f"{path}?live=1"))
             assert connection.recv(100).startswith(b"HTTP/1.1 200")
             threading.Thread(target=drain, args=(connection,)).start()
+        time.sleep(4 if paths else 0)  # past the first frames, and the rest that follows them
         yield
 
 

@@ -16,7 +16,7 @@ from rouse.engine.engine import Engine
 log = structlog.get_logger()
 
 # The rest after a round grows with what the round took, so pages get a small share of a busy daemon.
-_REST_FACTOR = 25
+_REST_FACTOR = 30
 _LEAST_REST_SECONDS = 0.2
 _MOST_REST_SECONDS = 10
 _BEAT_SECONDS = 15
@@ -93,11 +93,13 @@ class Hub:
         while True:
             await self._changed.wait()
             self._changed.clear()
-            began = time.process_time()
+            # Beside a busy writer all the time that a round takes is in its way. Otherwise only work counts.
+            clock = time.process_time if self._engine.writer.idle else time.monotonic
+            began = clock()
             for topic in list(self._topics.values()):
                 if topic.stale and topic.viewers:
                     await _refresh(topic)
-            rest = _REST_FACTOR * (time.process_time() - began)
+            rest = _REST_FACTOR * (clock() - began)
             await asyncio.sleep(min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS))
 
 
