@@ -111,11 +111,16 @@ class _Exporter:
     def _steps(self, *, timed: bool) -> dict[str, Json]:
         began: dict[_Attempt, int] = {}
         results: dict[_Attempt, dict[str, Json]] = {}
+        spent: defaultdict[str, float] = defaultdict(float)  # by child, before its end
         afters = [*(turn.before for turn in self.turns[1:]), self.run]
         for turn, after in zip(self.turns, afters, strict=True):
             assert after
+            if isinstance(cause := turn.cause, stimuli.ChildCharged):
+                spent[cause.child] += cause.cost_usd
             for attempt, result in self._results(turn):
                 if attempt in began and not _is_stopped(turn):
+                    if isinstance(cause, stimuli.ChildFinished) and cause.child in spent:
+                        result["cost_usd"] = spent.pop(cause.child) + (cause.cost_usd or 0)
                     waited = turn.at - began[attempt]
                     takes = timed and waited > 0 and result.get("outcome") != "timeout"
                     results[attempt] = result | ({"takes": exact_duration(waited)} if takes else {})
@@ -155,6 +160,8 @@ class _Exporter:
             yield request
         elif isinstance(turn.cause, stimuli.Granted):
             yield {"start": turn.cause.step}
+        elif isinstance(turn.cause, stimuli.ChildCharged):
+            yield {"spend": {turn.cause.step: turn.cause.cost_usd}}
         elif results := list(self._results(turn)):
             for (name, _, _, index), result in results:
                 yield {"finish": {name: _short(result | ({} if index is None else {"index": index}))}}
@@ -276,7 +283,10 @@ def _short(result: dict[str, Json]) -> Json:
 
 
 def _shortened(results: list[dict[str, Json]]) -> Json:
-    """Equal neighbours become one with `times`."""
-    groups = [list(same) for _, same in groupby(results, encode)]
-    shortened = [_short(same[0] | ({"times": len(same)} if len(same) > 1 else {})) for same in groups]
+    """Many equal neighbours become one with `times`."""
+    shortened: list[Json] = []
+    for same in (list(same) for _, same in groupby(results, encode)):
+        shortened += (
+            map(_short, same) if len(same) < 4 else [{"outcome": "success", **same[0], "times": len(same)}]
+        )
     return shortened[0] if len(results) == 1 else shortened

@@ -173,6 +173,11 @@ class History:
                     cost_usd=record.cost_usd,
                 )
                 yield finished, start
+            case records.ChildSpent():
+                yield (
+                    stimuli.ChildCharged(step=record.step, child=record.child, cost_usd=record.cost_usd),
+                    start,
+                )
             case records.Paused():
                 yield stimuli.Pause(), start
             case records.Resumed():
@@ -238,6 +243,12 @@ class History:
                 event = _event(result, wanted, self._cursor(place))
                 yield stimuli.Heard(event, name)
                 yield stimuli.Heard(event)
+                # The seq of an event from the past shows only in the routes that it led to.
+                for each in self.log[place : place + _LOOK_AHEAD]:
+                    if isinstance(each, records.Routed) and each.cursor < event.seq:
+                        yield stimuli.Heard(replace(event, seq=each.cursor), name)
+                    elif each.at != end.at:
+                        break
             elif isinstance(wanted, ForChecks) and heard == "checks":
                 # An entry that isn't the first hides its verdict, and so does a `set` that fails.
                 hidden = "failure" if end.error else "success"

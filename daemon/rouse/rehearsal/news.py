@@ -3,8 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from rouse.core import stimuli
 from rouse.core.events import GITHUB, Event
 from rouse.core.jobs import Report
@@ -88,7 +86,7 @@ def child_news(step: Step, index: int, child: str, result: Result) -> stimuli.Ch
     )
 
 
-def wait_news(run: Run, step: Step, result: Result, cursor: int, now: int) -> stimuli.Stimulus | None:
+def wait_news(run: Run, step: Step, result: Result, now: int) -> stimuli.Stimulus | None:
     """None where only the passing of time gives this result."""
     state = run.steps[step.name]
     wanted = (state.subscriptions or {})[result.entry]
@@ -107,7 +105,7 @@ def wait_news(run: Run, step: Step, result: Result, cursor: int, now: int) -> st
         return None
     if isinstance(wanted, ForEvent):
         event = event_of(result.event, f"{step.name}-{state.visit}", now, wanted)
-        return stimuli.Heard(replace(event, seq=cursor + 1), step.name)
+        return stimuli.Heard(event, step.name)
     if isinstance(wanted, ForApproval):
         return stimuli.Answered(
             step=step.name,

@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rouse.authoring.document import Path
 from rouse.core import records, schedule, stimuli
+from rouse.core.decide import Decision
 from rouse.core.errors import RouseError
 from rouse.core.records import Record
 from rouse.core.run import StepState
@@ -167,8 +170,13 @@ class _Player:
         await self._flow(self.now)
 
     async def _tell(self, path: Path, run: str, stimulus: stimuli.Stimulus) -> None:
+        async def work(batch: Batch) -> Decision:
+            if not isinstance(stimulus, stimuli.Heard):
+                return await batch.decide(run, stimulus)
+            batch.cursor += 1  # it has its place among the events, though only this wait hears it
+            return await batch.decide(run, replace(stimulus, event=replace(stimulus.event, seq=batch.cursor)))
+
         try:
-            work = partial(Batch.decide, run_id=run, stimulus=stimulus)
             decision = await self.stage.engine.writer.submit(work, run=run)
         except RouseError as error:
             raise _Halt(path, f"it was refused: {error}") from None
@@ -184,9 +192,7 @@ class _Player:
         elif alive := run.alive.get(name):
             order = engine.dispatcher.attempts[run_id, name, alive.visit, alive.attempt].order
             self.stage.worker.finish(order, news.report_of(run, step, result, self.now))
-        elif run.step(name).subscriptions and (
-            told := news.wait_news(run, step, result, engine.world.cursor, self.now)
-        ):
+        elif run.step(name).subscriptions and (told := news.wait_news(run, step, result, self.now)):
             await self._tell(result.path or self.scenario.path, run_id, told)
         else:
             return False

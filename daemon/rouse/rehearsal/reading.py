@@ -50,6 +50,7 @@ _BEATS = {
     "retry": "string",
     "cancel": "string",
     "start": "string",
+    "spend": "object",
 }
 _WORDS: Mapping[str, Beat] = {**stimuli.CONTROLS, "retry": stimuli.Retry(), "alarm": stimuli.Due()}
 
@@ -292,6 +293,9 @@ class _Reader(Fields):
                         if result.outcome == HOLD or result.steps is not None:
                             self.refuse(where, 'this doesn\'t end the step. Move it to "steps".')
                         yield model.Finish(step.name, result)
+            elif key == "spend":
+                for name, cost_usd in self.read(at, inner, dict.fromkeys(workflow.steps, "number")).items():
+                    yield stimuli.ChildCharged(step=name, child="given", cost_usd=cost_usd)
             elif key == "start" and not manual:
                 self.refuse(at, 'steps start by themselves, unless the scenario is "manual". Remove this.')
             elif self.is_known(at, inner, workflow.steps, "step"):

@@ -81,7 +81,7 @@ class Start:
     step: str
 
 
-type Beat = Pass | Emit | Finish | Start | Expectation | stimuli.Due | stimuli.Request
+type Beat = Pass | Emit | Finish | Start | Expectation | stimuli.Due | stimuli.ChildCharged | stimuli.Request
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

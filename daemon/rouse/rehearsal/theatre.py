@@ -16,7 +16,7 @@ from rouse.core import limits
 from rouse.core.jobs import Order, Report
 from rouse.core.schedule import Lane
 from rouse.core.values import Json
-from rouse.core.workflow import Channel, Child, Definition, Scope, Sleep, Step, Wait, Workflow
+from rouse.core.workflow import Channel, Child, Command, Definition, Scope, Sleep, Step, Wait, Workflow
 from rouse.engine.catalog import Catalog, Entry
 from rouse.engine.clock import RunIds
 from rouse.engine.slots import Slots
@@ -69,9 +69,9 @@ async def set_stage(scenario: Scenario, main: Entry, others: Mapping[str, Entry]
     for name, entry in {**others, main.workflow.name: main}.items():
         workflow = entry.workflow
         steps = {
-            step.name: _given(step)
+            step.name: _given(_local(step))
             if scenario.manual or (name, step.name) in scenario.given_children
-            else step
+            else _local(step)
             for step in workflow.steps.values()
         }
         triggers = workflow.triggers if entry is main else ()
@@ -88,6 +88,13 @@ async def set_stage(scenario: Scenario, main: Entry, others: Mapping[str, Entry]
             if scenario.manual:
                 world.slots = _NoSlots(config)
             yield stage
+
+
+def _local(step: Step) -> Step:
+    """A scenario has no cluster's queue to wait in."""
+    if isinstance(action := step.action, Command) and action.placement:
+        return replace(step, action=replace(action, placement=None))
+    return step
 
 
 def _given(step: Step) -> Step:
