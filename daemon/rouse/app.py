@@ -30,7 +30,7 @@ from rouse.web.server import build_application
 
 log = structlog.get_logger()
 
-_FIXED = ("listen", "state_dir", "log_level")
+_FIXED = ("listen", "state_dir", "shared_dir", "log_level")
 
 
 def serve(config: Config) -> None:
@@ -60,6 +60,7 @@ async def _serve(config: Config, notifier: Notifier) -> None:
         stack.push_async_callback(worker.close)
         link = Link(client=worker.client, webhooks=bool(secrets.github_webhook), release=worker.release)
         engine = Engine(connection, config, _load_catalog(config, None), worker, link=link)
+        processes.listen(engine.dispatcher.locate)
         engine.retention.folders = Folders(config)
         await stack.enter_async_context(engine.running())
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rouse.config import load_config, load_secrets
 from rouse.core import limits
-from rouse.core.jobs import CommandJob, Placement, Secret
+from rouse.core.jobs import Secret
 from rouse.processes import local
 from rouse.processes.layout import Workdir
 from tests.support.parts import program
@@ -22,9 +22,6 @@ CONFIG = """
 command = ["./agent", "one"]
 args = ["./two"]
 env = { FLAVOUR = "plain" }
-[agents.far]
-command = ["./agent"]
-executor = "slurm"
 [agents.absent]
 preset = "claude"
 command = ["./no-claude"]
@@ -125,8 +122,6 @@ async def test_what_cannot_start_says_why(bench):
         "can't name a variable": bench.command("true", env={"A=B": ["c"]}),
         "is empty": bench.command([]),
         'Did you mean "echo"': bench.agent("ecko"),
-        '"slurm"': bench.agent("far"),
-        'executor = "local"': bench.order(CommandJob(["true"], placement=Placement("slurm"))),
         "npm install -g @anthropic-ai/claude-code": bench.agent("absent"),
         "without a result that Rouse can read": bench.agent("garbled", '{"type": "res\n[]\n{"type": 1}'),
     }

@@ -152,6 +152,17 @@ class RetrySpec(Spec):
     """The pause between tries."""
 
 
+class SlurmSpec(Spec):
+    """What the job asks of Slurm. These are fixed values, not templates."""
+
+    partition: str | None = None
+    cpus: int | None = Field(None, ge=1, le=100_000)
+    memory: str | None = None
+    """A size such as `8G`."""
+    options: Names = Field(default_factory=list)
+    """More options of sbatch that choose resources, each as `--name=value`."""
+
+
 class Attempted(Spec):
     env: dict[str, Word] | None = None
     """Environment variables, as templates. Only here may `${{ secrets.NAME }}` appear."""
@@ -200,6 +211,9 @@ class StepSpec(Attempted):
     run: Script | None = None
     """A list of arguments (templates), or a script for `sh -ec`. A script may not hold `${{ }}`: pass values
     in `env`. The result has `summary` (the end of stdout) and `exit_code`."""
+    executor: Literal["local", "slurm"] = "local"
+    """With `run`: where the process runs. An agent's profile says this for it."""
+    slurm: SlurmSpec | None = None
     wait: WaitSpec | None = None
     sleep: Duration | None = None
     """A durable timer: a duration, or a template that gives one."""

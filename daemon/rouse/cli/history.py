@@ -43,6 +43,8 @@ def _news(record: Answer) -> str | None:
             return f"run {record['type'].removeprefix('run.')}"
         case "run.ended":
             return f"run {record['status']}"
+        case "attempt.started" if "executor" in record:
+            return f"{step} sent to {record['executor']}"
         case "attempt.started" | "step.delegated":
             return f"{step} running"
         case "wait.started":

@@ -14,6 +14,7 @@ from rouse.cli.text import print_json, say
 from rouse.config import Config
 from rouse.core.errors import Conflict, Invalid
 from rouse.processes.local import LocalExecutor
+from rouse.processes.slurm.executor import end_jobs, unfinished
 from rouse.processes.wrapper import Files
 from rouse.statedir import lock_state_dir
 
@@ -26,6 +27,7 @@ def kill(as_json: bool) -> None:
     """End the agents and commands that a stopped daemon left running.
 
     Each gets SIGTERM, and SIGKILL 3 seconds later. To the next daemon they are lost, as after a reboot.
+    Jobs on a Slurm cluster are cancelled.
     """
     config = current_config()
     if not config.state_dir.is_dir():
@@ -34,8 +36,10 @@ def kill(as_json: bool) -> None:
         )
     try:
         with lock_state_dir(config):
-            folders = sorted(_at_work(config))
-            asyncio.run(_end([Files(folder) for folder in folders]))
+            jobs = unfinished(config)
+            here = _at_work(config) - {files.folder for files in jobs}  # this machine may be a node too
+            asyncio.run(_end([Files(folder) for folder in here]))
+            folders = sorted({*here, *(files.folder for files in asyncio.run(end_jobs(jobs)))})
     except Conflict:
         raise Conflict(
             "The daemon is running, and would start them again. Stop it first "
@@ -52,7 +56,7 @@ def kill(as_json: bool) -> None:
 
 def _at_work(config: Config) -> set[Path]:
     """Asks the processes, since they are few, and since what a dead wrapper left behind holds no lock."""
-    runs, found = config.state_dir / "runs", set()
+    runs, found = config.files_dir / "runs", set()
     for environment in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError, IndexError):  # gone, or another user's
             for variable in environment.read_bytes().split(b"\0"):

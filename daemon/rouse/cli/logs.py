@@ -81,6 +81,8 @@ def _output(log: _Log, follow: bool) -> Iterator[Answer]:
     tries: Counter[str] = Counter()
     queued: dict[str, _Attempt] = {}
     offsets: dict[_Attempt, int | None] = {}  # of the attempts that may have more
+    on_cluster: dict[str, _Attempt] = {}  # in its queue, so they have no output yet
+    nodes: dict[_Attempt, Answer] = {}
     while True:
         for record in log.read_on():
             match record:
@@ -89,10 +91,16 @@ def _output(log: _Log, follow: bool) -> Iterator[Answer]:
                 case {"type": "attempt.queued", "step": step} if record["job"]["kind"] != "action":
                     tries[step] += 1
                     queued[step] = _Attempt(step, visits[step], tries[step])
+                case {"type": "attempt.started", "step": step, "executor": _} if step in queued:
+                    on_cluster[step] = queued.pop(step)
                 case {"type": "attempt.started", "step": step} if step in queued:
                     offsets[queued.pop(step)] = None
+                case {"type": "step.noted", "step": step, "node": node} if step in on_cluster:
+                    offsets[on_cluster[step]], nodes[on_cluster.pop(step)] = None, {"node": node}
+                case {"type": "attempt.ended", "step": step} if step in on_cluster:
+                    offsets[on_cluster.pop(step)] = None  # it may have run for a moment, unseen
         for attempt in list(offsets):
-            yield from _drain(log, attempt, offsets)
+            yield from (piece | nodes.get(attempt, {}) for piece in _drain(log, attempt, offsets))
         if not follow or (log.ended and not offsets):
             return
         if offsets:
@@ -118,7 +126,8 @@ def _drain(log: _Log, attempt: _Attempt, offsets: dict[_Attempt, int | None]) ->
 def _print_output(pieces: Iterable[Answer]) -> None:
     current, mid_line = None, False
     for piece in pieces:
-        header = f"── {line(piece['step'])} · visit {piece['visit']} · attempt {piece['attempt']} ──"
+        node = f" · on {line(piece['node'])}" if "node" in piece else ""
+        header = f"── {line(piece['step'])} · visit {piece['visit']} · attempt {piece['attempt']}{node} ──"
         if header != current:
             click.echo("\n" * mid_line + click.style(header, fg="cyan", bold=True))
             current, mid_line = header, False

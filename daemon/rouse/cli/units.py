@@ -20,7 +20,9 @@ def units(scope: str, config: Config) -> dict[str, str]:
     values = {
         "ExecStart": _words(PROGRAM[0], *arguments),
         "ListenStream": _address(config),
-        "ReadWritePaths": _words(str(config.state_dir), "/tmp", "/var/tmp"),
+        "ReadWritePaths": _words(
+            *map(str, dict.fromkeys((config.state_dir, config.files_dir))), "/tmp", "/var/tmp"
+        ),
         "Environment": _words(f"PATH={':'.join(search)}"),
     }
     setting = re.compile(rf"^({'|'.join(values)})=.*", re.MULTILINE)

@@ -10,7 +10,17 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from rouse.config.model import Config, GitHub, NamedSecret, Profile, Retention, Source, Table
+from rouse.config.model import (
+    Config,
+    GitHub,
+    NamedSecret,
+    Profile,
+    Resources,
+    Retention,
+    Slurm,
+    Source,
+    Table,
+)
 from rouse.core.errors import Invalid, did_you_mean
 
 _TABLES: dict[str | int, type[Table]] = {
@@ -19,6 +29,7 @@ _TABLES: dict[str | int, type[Table]] = {
     "sources": Source,
     "secrets": NamedSecret,
     "retention": Retention,
+    "slurm": Slurm,
 }
 _REMEDIES = {
     "string_type": "Write text in quotes.",
@@ -94,4 +105,5 @@ def _suggest(where: Sequence[str | int]) -> str:
         return did_you_mean(name, Config.model_fields)
     if name in Config.model_fields:
         return " Move it above the first [table]."
-    return did_you_mean(name, _TABLES[where[0]].model_fields)
+    table = Resources if len(where) == 4 else _TABLES[where[0]]  # only agents.NAME.slurm lies so deep
+    return did_you_mean(name, table.model_fields)

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from rouse.core import placement
 from rouse.core.errors import Invalid
 from rouse.core.times import parse_duration
 
@@ -116,6 +117,23 @@ class GitHub(Table):
     trusted: list[str] = []
 
 
+class Resources(Table):
+    """What a job asks of Slurm. What is left out is the cluster's default."""
+
+    partition: Annotated[str, AfterValidator(placement.check_partition)] | None = None
+    cpus: Count | None = None
+    memory: Annotated[str, AfterValidator(placement.check_memory)] | None = None
+    options: list[Annotated[str, AfterValidator(placement.check_option)]] = []
+
+
+class Slurm(Resources):
+    """The defaults of every job, and how jobs are followed. Durations are in milliseconds."""
+
+    max_jobs: Count = 200
+    poll: Duration = Field(default="2s")  # type: ignore[assignment]
+    settle: Duration = Field(default="70s")  # type: ignore[assignment]
+
+
 class Profile(Table):
     """How to launch one kind of agent: a preset, or any command."""
 
@@ -127,6 +145,7 @@ class Profile(Table):
     api_key_file: SecretPath | None = None
     oauth_token_file: SecretPath | None = None
     executor: Literal["local", "slurm"] = "local"
+    slurm: Resources | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -138,6 +157,8 @@ class Profile(Table):
             raise ValueError('Only preset = "claude" takes oauth_token_file. Remove it.')
         if self.oauth_token_file and self.api_key_file:
             raise ValueError("It has both api_key_file and oauth_token_file. Keep one.")
+        if self.slurm and self.executor != "slurm":
+            raise ValueError('It has a slurm table but would run here. Add executor = "slurm", or remove it.')
         return self
 
 
@@ -161,6 +182,7 @@ class Retention(Table):
 class Config(Table):
     listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:8787"
     state_dir: FilePath = Path("state")
+    shared_dir: FilePath | None = None
     workflows_dir: FilePath = Path("workflows")
     max_processes: Count = 32
     max_agents: Count = 4
@@ -173,6 +195,7 @@ class Config(Table):
     sources: dict[Annotated[Name, AfterValidator(_not_reserved)], Source] = {}
     secrets: dict[Variable, NamedSecret] = {}
     retention: Retention = Field(default_factory=Retention)
+    slurm: Slurm = Field(default_factory=Slurm)
 
     _path: Path | None = PrivateAttr(None)
 
@@ -199,6 +222,15 @@ class Config(Table):
     def url(self) -> str:
         """The start of links."""
         return self.public_url or self.listener_url
+
+    @property
+    def files_dir(self) -> Path:
+        """Holds runs/, mirrors/ and agents/: all that a cluster's nodes must reach."""
+        return self.shared_dir or self.state_dir
+
+    @property
+    def has_cluster_agents(self) -> bool:
+        return any(profile.executor != "local" for profile in self.agents.values())
 
     @property
     def database(self) -> Path:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rouse.core import flow, fold, limits, records, requests, stimuli, visits, waits
 from rouse.core.draft import Draft, Moment
 from rouse.core.errors import Conflict, EvaluationError, Invalid, NotFound
+from rouse.core.jobs import LOCAL
 from rouse.core.records import Origin, Record
 from rouse.core.run import Run
 from rouse.core.schedule import step_alarm
@@ -95,13 +96,15 @@ def _take(draft: Draft, stimulus: stimuli.Stimulus, unmatched: dict[str, str]) -
             waits.hear(draft, event, only, unmatched)
         case stimuli.Due():
             _expire(draft, draft.now)
-        case stimuli.Granted(name, boot):
+        case stimuli.Granted(name, boot, executor):
             if draft.now >= draft.run.deadline:
                 _expire(draft, draft.now)
             else:
                 timeout = draft.workflow.steps[name].timeout
-                deadline = None if timeout is None else draft.now + timeout
-                draft.add(records.Launched(at=draft.now, step=name, boot=boot, deadline=deadline))
+                deadline = None if timeout is None or executor != LOCAL else draft.now + timeout
+                draft.add(
+                    records.Launched(at=draft.now, step=name, boot=boot, deadline=deadline, executor=executor)
+                )
         case stimuli.Reported():
             _report(draft, stimulus)
         case stimuli.Answered():
@@ -111,9 +114,9 @@ def _take(draft: Draft, stimulus: stimuli.Stimulus, unmatched: dict[str, str]) -
             _expire(draft, draft.now - 1)
             if _is_current(draft.run, stimulus):
                 waits.judge(draft, stimulus)
-        case stimuli.Progressed(step=name, note=note):
-            if _is_current(draft.run, stimulus) and draft.run.steps[name].note != note:
-                draft.add(records.Noted(at=draft.now, step=name, note=note))
+        case stimuli.Progressed():
+            if _is_current(draft.run, stimulus):
+                _note(draft, stimulus)
         case stimuli.ChildFinished():
             _child_finished(draft, stimulus)
         case stimuli.ChildCharged(step=name, child=child, cost_usd=cost_usd):
@@ -128,6 +131,21 @@ def _is_current(run: Run, news: stimuli.Judged | stimuli.Progressed) -> bool:
     state = run.step(news.step)
     same = (state.visit, state.attempt) == (news.visit, news.attempt)
     return same and news.step in run.active and state.deferred_until is None
+
+
+def _note(draft: Draft, news: stimuli.Progressed) -> None:
+    """Records only a change. An attempt leaves the queue once, so a restart can't renew its timeout."""
+    state = draft.run.steps[news.step]
+    if state.node or (state.note == news.note and not news.node):
+        return
+    record = records.Noted(at=draft.now, step=news.step, note=news.note)
+    if news.node:
+        # By another machine's clock, which may be ahead or behind.
+        since = min(max(news.since or draft.now, state.began.at), draft.now)
+        timeout = draft.workflow.steps[news.step].timeout
+        deadline = None if timeout is None else since + timeout
+        record = replace(record, node=news.node, since=since, deadline=deadline)
+    draft.add(record)
 
 
 def _advance(draft: Draft) -> None:

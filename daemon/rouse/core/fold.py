@@ -6,6 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from rouse.core import limits, records
+from rouse.core.jobs import LOCAL
 from rouse.core.records import Record
 from rouse.core.run import Alive, Children, Mark, Run, StepState
 from rouse.core.subscriptions import ForChecks, ForEvent
@@ -72,6 +73,7 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
                 retries=0,
                 resumes=0,
                 resuming=False,
+                node=None,
             )
             del run.ready[name]
             run.active[name] = None
@@ -102,8 +104,11 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
         case records.Launched(step=name):
             step = run.steps[name]
             assert step.job
-            run.alive[name] = Alive(step.visit, step.attempt, step.job, record.boot, step.resuming)
-            _change(run, name, status="running", job=None, deadline=record.deadline)
+            run.alive[name] = Alive(
+                step.visit, step.attempt, step.job, record.boot, step.resuming, executor=record.executor
+            )
+            status = "running" if record.executor == LOCAL else "queued"
+            _change(run, name, status=status, job=None, deadline=record.deadline)
         case records.Exited(step=name):
             del run.alive[name]
             _spend(run, name, record.cost_usd)
@@ -163,6 +168,8 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
             _change(run, name, children=replace(children, errors=stopped | children.errors))
         case records.Noted(step=name):
             _change(run, name, note=record.note)
+            if record.node:
+                _change(run, name, status="running", node=record.node, deadline=record.deadline)
         case records.Paused() | records.Resumed():
             run.paused = isinstance(record, records.Paused)
         case records.Retried():
@@ -186,7 +193,13 @@ def _change(run: Run, name: str, **changes: object) -> None:
 def _begin_attempt(run: Run, name: str, **changes: object) -> None:
     step = run.steps[name]
     run.steps[name] = replace(
-        step, attempt=step.attempt + 1, deferred_until=None, note=None, last_updates=None, **changes
+        step,
+        attempt=step.attempt + 1,
+        deferred_until=None,
+        note=None,
+        node=None,
+        last_updates=None,
+        **changes,
     )
 
 

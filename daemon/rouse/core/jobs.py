@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from rouse.core.values import Json
 
+LOCAL = "local"
+SLURM = "slurm"
+
 
 class Secret(Struct, frozen=True):
     """Stands for a secret's value, which is never recorded."""
@@ -25,7 +28,7 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
 class Placement(Struct, frozen=True, omit_defaults=True):
     """Where a `run` step's process goes. An agent's profile says this for it."""
 
-    executor: str = "local"
+    executor: str = LOCAL
     options: dict[str, Json] = {}
 
 
@@ -62,6 +65,7 @@ class Order(Struct, frozen=True, kw_only=True):
     attempt: int
     job: Job
     boot: str = ""  # the machine's boot when it was first ordered
+    executor: str = LOCAL  # as it was then, whatever the config says now
     adopted: bool = False
     schema: dict[str, Json] | None = None  # of the object in ROUSE_OUTPUT; None if it has nothing to say
     workspace: Workspace | None = None
@@ -77,6 +81,14 @@ class Order(Struct, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         return f"{self.visit_id}.{self.attempt}"
+
+
+class Whereabouts(Struct, frozen=True):
+    """Where an attempt on a cluster is: in its queue, or with `node` running."""
+
+    note: str  # for people
+    node: str | None = None
+    since: int | None = None  # when it began to run, if that is known
 
 
 class Report(Struct, frozen=True, kw_only=True):

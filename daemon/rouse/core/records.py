@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rouse.core.jobs import Job, Workspace
+from rouse.core.jobs import LOCAL, Job, Workspace
 from rouse.core.subscriptions import Subscription
 from rouse.core.values import Json
 
@@ -79,11 +79,15 @@ class Queued(_Record, frozen=True, kw_only=True, tag="attempt.queued"):
 
 
 class Launched(_Record, frozen=True, kw_only=True, tag="attempt.started"):
-    """The order to launch. The attempt holds a slot from here until `Exited`."""
+    """The order to launch. The attempt holds a slot from here until `Exited`.
+
+    On a cluster the step stays queued, with no deadline, until a `Noted` names its node.
+    """
 
     step: str
     boot: str
     deadline: int | None = None
+    executor: str = LOCAL
 
 
 class Exited(_Record, frozen=True, kw_only=True, tag="attempt.ended"):
@@ -141,6 +145,10 @@ class Noted(_Record, frozen=True, kw_only=True, tag="step.noted"):
 
     step: str
     note: str
+    # Once for an attempt on a cluster, when it has left the queue.
+    node: str | None = None
+    since: int | None = None
+    deadline: int | None = None
 
 
 class Updated(_Record, frozen=True, kw_only=True, tag="state.updated"):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from rouse.core.jobs import Job, Workspace
+from rouse.core.jobs import LOCAL, Job, Workspace
 from rouse.core.records import Origin, RunEnded, VisitEnded
 from rouse.core.subscriptions import Subscription
 from rouse.core.values import Json
@@ -75,6 +75,7 @@ class StepState(Struct, frozen=True, omit_defaults=True):
     children: Children | None = None
     turns: int = 0
     note: str | None = None
+    node: str | None = None  # of a cluster, where its latest attempt ran
 
 
 class Alive(Struct, frozen=True):
@@ -86,6 +87,7 @@ class Alive(Struct, frozen=True):
     boot: str
     resumes: bool
     stopping: bool = False
+    executor: str = LOCAL
 
 
 UNVISITED = StepState()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntFlag
 
 from rouse.core import limits
-from rouse.core.jobs import ActionJob, AgentJob, Job, Order
+from rouse.core.jobs import LOCAL, ActionJob, AgentJob, Job, Order
 from rouse.core.run import Run, StepState
 from rouse.core.subscriptions import ForChecks, ForTime
 from rouse.core.updates import output_schema
@@ -20,12 +20,16 @@ class Lane(IntFlag):
     COMMAND = 1
     AGENT = 2
     ACTION = 4
+    CLUSTER = 8
 
 
-def lane_of(job: Job) -> Lane:
+def lane_of(job: Job, executor: str = LOCAL) -> Lane:
+    """Only the config knows an agent's executor, so until it is launched its lane here is AGENT."""
+    if isinstance(job, ActionJob):
+        return Lane.ACTION
     if isinstance(job, AgentJob):
-        return Lane.AGENT
-    return Lane.ACTION if isinstance(job, ActionJob) else Lane.COMMAND
+        return Lane.AGENT if executor == LOCAL else Lane.CLUSTER
+    return Lane.CLUSTER if job.placement and job.placement.executor != LOCAL else Lane.COMMAND
 
 
 def is_overdue(state: StepState, now: int) -> bool:
@@ -102,6 +106,7 @@ def order_for(workflow: Workflow, run: Run, name: str, *, adopted: bool) -> Orde
         attempt=alive.attempt,
         job=alive.job,
         boot=alive.boot,
+        executor=alive.executor,
         adopted=adopted,
         schema=output_schema(workflow, step) if step else None,
         workspace=run.workspace,

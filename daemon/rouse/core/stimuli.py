@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rouse.core.events import Event
-from rouse.core.jobs import Report
+from rouse.core.jobs import LOCAL, Report
 from rouse.core.records import Ending
 from rouse.core.values import Json
 
@@ -22,6 +22,7 @@ class Granted(Struct, frozen=True):
 
     step: str
     boot: str
+    executor: str = LOCAL
 
 
 class Reported(Struct, frozen=True):
@@ -57,6 +58,8 @@ class Progressed(Struct, frozen=True, kw_only=True):
     visit: int
     attempt: int
     note: str
+    node: str | None = None  # as in `Whereabouts`
+    since: int | None = None
 
 
 class ChildFinished(Struct, frozen=True, kw_only=True):

@@ -176,6 +176,7 @@ def _step_view(workflow: Workflow, step: Step, state: StepState) -> dict[str, Js
         "deadline": instant(state.deadline),
         "retry_at": instant(state.deferred_until),
         "note": state.note,
+        "node": state.node,
         "cost_usd": state.cost_usd,
         "children": state.children and [run for _, run in sorted(state.children.runs.items())],
     }

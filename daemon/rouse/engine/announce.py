@@ -93,6 +93,8 @@ def _line(record: Record, run: Run) -> tuple[str, str, dict[str, Json]] | None:
             return "info", name, {"types": types or None, "deadline": instant(record.deadline)}
         case records.Launched():
             return "info", "attempt.started", {"attempt": run.steps[record.step].attempt}
+        case records.Noted(node=str(node)):
+            return "info", "attempt.placed", {"node": node, "deadline": instant(record.deadline)}
         case records.Deferred():
             fields = {"reason": record.reason, "outcome": record.outcome, "error": _cause(record.error)}
             return "warning", "attempt.deferred", fields | {"until": format_instant(record.until)}

@@ -15,6 +15,7 @@ from rouse.core.errors import Conflict, Invalid, NotFound
 from rouse.engine.loader import Loader
 from rouse.processes import layout
 from rouse.processes.local import LocalExecutor
+from rouse.processes.slurm.executor import end_jobs, unfinished
 from rouse.processes.workspaces import Workspaces, write_durably
 from rouse.processes.wrapper import Files, read_bytes
 from rouse.store import runs as stored_runs
@@ -50,11 +51,7 @@ def back_up(config: Config, target: Path) -> Saved:
         with copying(config.database, draft) as copy:
             runs = copy.count_runs()
             copy.carry(
-                {
-                    str(path.relative_to(config.state_dir)): path.read_bytes()
-                    for path in _carried(config, copy)
-                    if path.exists()
-                }
+                {_name(config, path): path.read_bytes() for path in _carried(config, copy) if path.exists()}
             )
         _publish(draft, target)
     return Saved(str(target), target.stat().st_size, runs)
@@ -70,9 +67,7 @@ def restore(config: Config, source: Path, *, replace: bool) -> Restored:
         with copying(source, draft) as copy:
             runs, files = copy.count_runs(), copy.take_files()
             carried = {
-                path: files[name]
-                for path in _carried(config, copy)
-                if (name := str(path.relative_to(config.state_dir))) in files
+                path: files[name] for path in _carried(config, copy) if (name := _name(config, path)) in files
             }
         alive = asyncio.run(_alive_attempts(config, draft))
         asyncio.run(_retire_attempts(config, set(alive)))
@@ -106,6 +101,10 @@ def _carried(config: Config, copy: Copy) -> list[Path]:
     return [config.state_dir / _SALT, *notes]
 
 
+def _name(config: Config, path: Path) -> str:
+    return str(path.relative_to(config.state_dir if path.name == _SALT else config.files_dir))
+
+
 async def _alive_attempts(config: Config, draft: Path) -> dict[Path, str]:
     """Their folders and runs. Opening the draft also upgrades it."""
     async with open_writer(draft) as connection:
@@ -124,11 +123,12 @@ async def _retire_attempts(config: Config, awaited: set[Path]) -> None:
     A later attempt may get the name of one of these. Its claim stays, so it counts as lost: it neither starts
     again nor passes off the result of other input as its own.
     """
+    await end_jobs(unfinished(config))
     executor, at_once = LocalExecutor(), asyncio.Event()
     at_once.set()
     attempts = [
         Files(claim.parent)
-        for claim in (config.state_dir / "runs").glob("*/*.*.*/status")
+        for claim in (config.files_dir / "runs").glob("*/*.*.*/status")
         if claim.parent.suffix[1:].isdecimal()
     ]
     await asyncio.gather(

@@ -211,10 +211,13 @@ class Batch:
             held = await self.get(run_id)
             if held is None:
                 continue
-            launchable = schedule.launchable(held.workflow, held.run)
-            if step := next((name for name, its_lane in launchable if its_lane is lane), None):
-                await self.decide(run_id, stimuli.Granted(step, self.world.boot))
-                await self.settle()
+            for step, _ in schedule.launchable(held.workflow, held.run):
+                job = held.run.steps[step].job
+                assert job
+                if schedule.lane_of(job, executor := self.world.slots.executor_of(job)) is lane:
+                    await self.decide(run_id, stimuli.Granted(step, self.world.boot, executor))
+                    await self.settle()
+                    break
 
     async def commit(self) -> None:
         for run_id, original in self._originals.items():

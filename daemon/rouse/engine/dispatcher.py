@@ -7,7 +7,7 @@ from typing import NamedTuple
 import structlog
 
 from rouse.core import stimuli
-from rouse.core.jobs import Order, Report
+from rouse.core.jobs import Order, Report, Whereabouts
 from rouse.core.schedule import order_for
 from rouse.engine.batch import Batch
 from rouse.engine.loader import Held
@@ -67,6 +67,20 @@ class Dispatcher:
             )
             await self._record(order, Report(outcome="failure", error=why))
 
+    async def locate(self, order: Order, where: Whereabouts) -> None:
+        """For the worker to say where an attempt on a cluster is. It may repeat itself."""
+        news = stimuli.Progressed(
+            step=order.step,
+            visit=order.visit,
+            attempt=order.attempt,
+            note=where.note,
+            node=where.node,
+            since=where.since,
+        )
+        await self._tell(order, news)
+
     async def _record(self, order: Order, report: Report) -> None:
-        news = stimuli.Reported(order.step, order.visit, order.attempt, report)
+        await self._tell(order, stimuli.Reported(order.step, order.visit, order.attempt, report))
+
+    async def _tell(self, order: Order, news: stimuli.Stimulus) -> None:
         await self._writer.insist(partial(Batch.decide, run_id=order.run, stimulus=news), run=order.run)

@@ -130,10 +130,16 @@ class Engine:
 
     async def reconfigure(self, config: Config, catalog: Catalog) -> None:
         self.world.url, self.world.catalog, self.world.slots.config = config.url, catalog, config
+        await self.writer.insist(self._line_up_again)
         await self.writer.insist(self.checks.look_again)
         self.ticker.scheduler.expect(0)
         self.retention.scheduler.expect(0)
         self.deliveries.look_again()
+
+    async def _line_up_again(self, batch: Batch) -> None:
+        """A profile may have moved to another executor, and its queued steps with it."""
+        for run_id, lanes, _ in await stored_runs.busy(batch.tx.unflushed):
+            self.world.slots.want(run_id, lanes)
 
     async def start_run(
         self, entry: Entry, given: Mapping[str, Json], key: str | None = None

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from rouse.config import Config
-from rouse.processes.layout import run_folder
+from rouse.processes.layout import run_folder, seen_from_nodes
 from rouse.processes.workspaces import Workspaces
 
 log = structlog.get_logger()
@@ -20,9 +20,9 @@ log = structlog.get_logger()
 class Folders:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._workspaces = Workspaces(config)
-        self._runs = config.state_dir / "runs"
-        self._mirrors = config.state_dir / "mirrors"
+        self._workspaces = Workspaces(seen_from_nodes(config))
+        self._runs = config.files_dir / "runs"
+        self._mirrors = config.files_dir / "mirrors"
 
     async def remove_runs(self, runs: Collection[str]) -> None:
         await asyncio.to_thread(_remove, (run_folder(self._config, run) for run in runs))

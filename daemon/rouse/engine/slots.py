@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 
 from rouse.config import Config
+from rouse.core.jobs import LOCAL, AgentJob, CommandJob, Job
 from rouse.core.run import Run
 from rouse.core.schedule import Lane, lane_of
 
@@ -24,9 +25,16 @@ class Slots:
     @property
     def depth(self) -> int:
         """How many runs wait for a slot."""
-        return sum(map(len, self._queues.values()))
+        return len(set[str]().union(*self._queues.values()))
+
+    def executor_of(self, job: Job) -> str:
+        if isinstance(job, AgentJob) and (profile := self.config.agents.get(job.profile)):
+            return profile.executor
+        return job.placement.executor if isinstance(job, CommandJob) and job.placement else LOCAL
 
     def want(self, run_id: str, lanes: int) -> None:
+        if lanes & Lane.AGENT.value and self.config.has_cluster_agents:
+            lanes |= Lane.CLUSTER.value
         for lane, queue in self._queues.items():
             if lanes & lane.value and run_id not in queue:
                 queue[run_id] = next(self._tickets)
@@ -46,6 +54,8 @@ class Slots:
     def _is_free(self, lane: Lane, used: Mapping[Lane, int]) -> bool:
         if lane is Lane.ACTION:
             return used[lane] < _ACTIONS
+        if lane is Lane.CLUSTER:
+            return used[lane] < self.config.slurm.max_jobs
         if lane is Lane.AGENT and used[lane] >= self.config.max_agents:
             return False
         return used[Lane.AGENT] + used[Lane.COMMAND] < self.config.max_processes
@@ -53,4 +63,4 @@ class Slots:
 
 def count_alive(used: Used, run: Run, sign: int) -> None:
     for alive in run.alive.values():
-        used[lane_of(alive.job)] += sign
+        used[lane_of(alive.job, alive.executor)] += sign

@@ -152,7 +152,7 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
 
 def _lasting(config: Config, profile: str) -> Path:
     folder = layout.profile_folder(config, profile)
-    config.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    config.files_dir.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
 

@@ -2,29 +2,36 @@
 
 import asyncio
 import shutil
+from dataclasses import replace as amended
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rouse.config import Config, Secrets
-from rouse.core import limits
+from rouse.config import Config, Profile, Secrets
+from rouse.core import limits, placement
 from rouse.core.errors import Invalid
-from rouse.core.jobs import AgentJob, CommandJob, Order, Report
+from rouse.core.jobs import LOCAL, SLURM, AgentJob, CommandJob, Order, Report
 from rouse.processes import agents, environment, layout, output, reports, sandbox
-from rouse.processes.executor import Executor
+from rouse.processes.executor import Executor, Fate, Listener, nobody
 from rouse.processes.layout import Workdir
 from rouse.processes.local import LocalExecutor
 from rouse.processes.masking import Masker
 from rouse.processes.presets import PRESETS
-from rouse.processes.wrapper import Files, Launch, size, wrap
+from rouse.processes.slurm import job as slurm_job
+from rouse.processes.slurm.executor import SlurmExecutor
+from rouse.processes.wrapper import SCRIPT, Files, Launch, size, wrap
 
 _SMALL = 32 * limits.KIB  # so little is read faster than a thread is woken
+_BOOT_ID = 36  # the characters of `boot` that are the machine's; a restored database adds its own
 
 
 class Processes:
     def __init__(self, config: Config, secrets: Secrets) -> None:
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._executor: Executor = LocalExecutor()
+        self._slurm = SlurmExecutor()
+        self._executors: dict[str, Executor] = {LOCAL: LocalExecutor(), SLURM: self._slurm}
+        self._listener: Listener = nobody
         self._masker = Masker()
         self.reconfigure(config, secrets)
 
@@ -34,32 +41,35 @@ class Processes:
         self._secrets = secrets
         self._masker = self._masker.extended(secrets)
         self._inherited = environment.inherited()
+        self._slurm.reconfigure(config)
+
+    def listen(self, listener: Listener) -> None:
+        """It is told where each attempt on a cluster is."""
+        self._listener = listener
 
     def has_ended(self, order: Order) -> bool:
-        files = self._files(order)
-        return self._rebooted(order) or (not self._executor.is_alive(files) and files.status() is not None)
+        if order.executor == LOCAL and self._rebooted(order):
+            return True
+        return self._executors[order.executor].has_ended(self._files(order))
 
     async def perform(self, order: Order, stop: asyncio.Event, workdir: Workdir | None = None) -> Report:
         """Starts the attempt, or adopts it, and waits until nothing of it is alive. Cancelling lets go."""
-        files = self._files(order)
-        if self._rebooted(order):
-            (at_once := asyncio.Event()).set()
-            await self._executor.supervise(files, None, at_once)
-        elif files.folder.exists() and (self._executor.is_alive(files) or files.status()):
-            await self._executor.supervise(files, None, stop)
-        elif not stop.is_set():
-            try:
-                await self._launch(order, files, workdir, stop)
-            except Invalid as error:
-                return Report(outcome="failure", error=self._masker.text(str(error)))
-            except OSError as error:
-                cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-                remedy = "Check the disk, the permissions of state_dir and the daemon's limits."
-                return Report(outcome="failure", error=f"It could not be started ({cause}). {remedy}")
+        files, fate = self._files(order), None
+        try:
+            if self._rebooted(order):
+                (at_once := asyncio.Event()).set()
+                await self._supervise(order, files, None, at_once)
+            elif self._executors[order.executor].has_begun(files):
+                fate = await self._supervise(order, files, None, stop)
+            elif not stop.is_set():
+                fate = await self._launch(order, files, workdir, stop)
+        except Invalid as error:
+            return Report(outcome="failure", error=self._masker.text(str(error)))
         stopped = stop.is_set()
-        if isinstance(order.job, CommandJob) and files.output_size() + size(files.updates) < _SMALL:
-            return self._report(order, files, stopped)
-        return await asyncio.to_thread(self._report, order, files, stopped)
+        quick = isinstance(order.job, CommandJob) and order.executor == LOCAL
+        if quick and files.output_size() + size(files.updates) < _SMALL:
+            return self._report(order, files, fate, stopped)
+        return await asyncio.to_thread(self._report, order, files, fate, stopped)
 
     def read_output(
         self, run: str, step: str, visit: int, attempt: int, offset: int, *, final: bool
@@ -78,31 +88,45 @@ class Processes:
         return Files(layout.attempt_folder(self._config, order.run, order.step, order.visit, order.attempt))
 
     def _rebooted(self, order: Order) -> bool:
-        return order.boot not in ("", self.boot)
+        """A cluster's jobs outlive this machine, but not the database that ordered them."""
+        if order.executor == LOCAL:
+            return order.boot not in ("", self.boot)
+        return order.boot[_BOOT_ID:] != self.boot[_BOOT_ID:]
 
     def _preset(self, order: Order) -> str | None:
         profile = self._config.agents.get(order.job.profile) if isinstance(order.job, AgentJob) else None
         return profile.preset if profile else None
 
-    async def _launch(self, order: Order, files: Files, workdir: Workdir | None, stop: asyncio.Event) -> None:
-        if order.resumes:  # looks through what earlier attempts wrote, which can be much
-            launch = await asyncio.to_thread(self._prepare, order, files, workdir)
-        else:
-            launch = self._prepare(order, files, workdir)
-        if not stop.is_set():
-            await self._executor.supervise(files, launch, stop)
-        if not stop.is_set() and not files.claim.exists():
-            raise OSError(0, output.tail(files.stderr, self._masker, 200) or "the wrapper wrote no claim")
+    async def _supervise(
+        self, order: Order, files: Files, launch: Launch | None, stop: asyncio.Event
+    ) -> Fate | None:
+        tell = partial(self._listener, order)
+        return await self._executors[order.executor].supervise(files, launch, stop, tell)
+
+    async def _launch(
+        self, order: Order, files: Files, workdir: Workdir | None, stop: asyncio.Event
+    ) -> Fate | None:
+        try:
+            # Resuming looks through what earlier attempts wrote, which can be much. A shared folder is slow.
+            if order.resumes or order.executor != LOCAL:
+                launch = await asyncio.to_thread(self._prepare, order, files, workdir)
+            else:
+                launch = self._prepare(order, files, workdir)
+            fate = None if stop.is_set() else await self._supervise(order, files, launch, stop)
+            if not (stop.is_set() or fate or files.claim.exists()):
+                raise OSError(0, output.tail(files.stderr, self._masker, 200) or "the wrapper wrote no claim")
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+            folder = "shared_dir" if self._config.shared_dir else "state_dir"
+            remedy = f"Check the disk, the permissions of {folder} and the daemon's limits."
+            raise Invalid(f"It could not be started ({cause}). {remedy}") from None
+        return fate
 
     def _prepare(self, order: Order, files: Files, workdir: Workdir | None) -> Launch:
         config, job = self._config, order.job
         assert isinstance(job, CommandJob | AgentJob)
         profile = agents.find_profile(config, job.profile) if isinstance(job, AgentJob) else None
-        placed = job.placement if isinstance(job, CommandJob) else profile
-        if placed and placed.executor != "local":
-            raise Invalid(
-                f'This version can\'t run processes on "{placed.executor}". Use executor = "local".'
-            )
+        elsewhere = order.executor != LOCAL
         step_env = environment.of_step(job.env, order, config, self._secrets)
 
         files.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -139,13 +163,25 @@ class Processes:
             (readable if job.readonly else writable).append(workdir.path)
             if profile:
                 readable += sandbox.program_paths(call.argv, profile.command or [], search)
-            launch = sandbox.confine(config, launch, readable, writable)
-        relay = order.confined or profile is not None or call.argv[0] in ("sh", "/bin/sh")
-        return wrap(
-            files, launch, output_format=self._preset(order) or "text", prompt=call.prompt, relay=relay
+            launch = sandbox.confine(config, launch, readable, writable, elsewhere=elsewhere)
+        relay = elsewhere or order.confined or profile is not None or call.argv[0] in ("sh", "/bin/sh")
+        launch = wrap(
+            files,
+            launch,
+            output_format=self._preset(order) or "text",
+            prompt=call.prompt,
+            relay=relay,
+            script=slurm_job.SCRIPT if elsewhere else SCRIPT,
         )
+        return amended(launch, options=self._options(job, profile)) if elsewhere else launch
 
-    def _report(self, order: Order, files: Files, stopped: bool) -> Report:
+    def _options(self, job: CommandJob | AgentJob, profile: Profile | None) -> list[str]:
+        own = profile.slurm.model_dump() if profile and profile.slurm else {}
+        if isinstance(job, CommandJob) and job.placement:
+            own = job.placement.options
+        return placement.sbatch_options(self._config.slurm.model_dump(), own)
+
+    def _report(self, order: Order, files: Files, fate: Fate | None, stopped: bool) -> Report:
         status = files.status()
         if status and status.format in PRESETS:  # as it was launched, whatever the config says now
             output.settle(files, self._masker.for_json())
@@ -155,7 +191,10 @@ class Processes:
             report = reports.of_command(order, files, status, self._masker)
             if self._preset(order) and not (status and status.pid):
                 report = replace(report, resumable=True)
-        report = reports.overruled(report, files, status, stopped=stopped, rebooted=self._rebooted(order))
+        fate = fate and fate._replace(error=output.readable(fate.error, self._masker))
+        report = reports.overruled(
+            report, files, status, fate, stopped=stopped, rebooted=self._rebooted(order)
+        )
         if isinstance(order.job, AgentJob) and report.outcome == "success":
             # Nothing is left to resume, and a CLI's own transcript is not masked.
             home = layout.conversation_folder(self._config, order.run, order.step, order.visit)

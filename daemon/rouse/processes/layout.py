@@ -1,4 +1,4 @@
-"""Where the files of runs, attempts and agents live under `state_dir`."""
+"""Where the files of runs, attempts and agents live: under `shared_dir`, or else `state_dir`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +17,14 @@ class Workdir:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
+def seen_from_nodes(config: Config) -> Config:
+    """For workspaces and mirrors, which go by `state_dir` and must be within reach of a cluster's nodes."""
+    return config.model_copy(update={"state_dir": config.files_dir})
+
+
 def run_folder(config: Config, run: str) -> Path:
     """Holds everything of one run, so removing it removes the run's files."""
-    return config.state_dir / "runs" / _file_name(run)
+    return config.files_dir / "runs" / _file_name(run)
 
 
 def scratch_folder(config: Config, run: str) -> Path:
@@ -42,7 +47,7 @@ def conversation_folder(config: Config, run: str, step: str, visit: int) -> Path
 
 def profile_folder(config: Config, profile: str) -> Path:
     """The lasting home of a preset agent: its login and the operator's own settings."""
-    return config.state_dir / "agents" / _file_name(profile)
+    return config.files_dir / "agents" / _file_name(profile)
 
 
 def _file_name(name: str) -> str:

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 
 from rouse.core import limits
 from rouse.core.errors import Invalid
+from rouse.processes.executor import Tell, nobody
 from rouse.processes.tree import Tree
 from rouse.processes.wrapper import Files, Launch, make_fifo
 
@@ -29,11 +30,20 @@ class LocalExecutor:
         self._sessions: set[int] = set()
 
     def is_alive(self, files: Files) -> bool:
+        """Whether this attempt's wrapper has been started and has not ended, claimed yet or not."""
         if (lock := _listen(files)) is not None:
             os.close(lock)
         return lock is not None
 
-    async def supervise(self, files: Files, launch: Launch | None, stop: asyncio.Event) -> None:
+    def has_begun(self, files: Files) -> bool:
+        return files.folder.exists() and (self.is_alive(files) or files.status() is not None)
+
+    def has_ended(self, files: Files) -> bool:
+        return not self.is_alive(files) and files.status() is not None
+
+    async def supervise(
+        self, files: Files, launch: Launch | None, stop: asyncio.Event, tell: Tell = nobody
+    ) -> None:
         if not launch:
             await self._adopt(files, stop)
             return

@@ -12,6 +12,7 @@ from rouse.core.errors import Invalid
 from rouse.core.jobs import AgentJob, Order, Report
 from rouse.core.values import Json, decode
 from rouse.processes import sandbox
+from rouse.processes.executor import Fate
 from rouse.processes.masking import Masker
 from rouse.processes.output import tail
 from rouse.processes.wrapper import NAME, Files, Status, read_bytes, size
@@ -35,7 +36,7 @@ def of_command(order: Order, files: Files, status: Status | None, masker: Masker
 
 
 def overruled(
-    report: Report, files: Files, status: Status | None, *, stopped: bool, rebooted: bool
+    report: Report, files: Files, status: Status | None, fate: Fate | None, *, stopped: bool, rebooted: bool
 ) -> Report:
     """What happened to an attempt counts for more than what it says of itself."""
     code = status.exit_code if status else None
@@ -48,6 +49,8 @@ def overruled(
         )
     elif stopped and (code is None or cut) and not rebooted:
         outcome, error = "failure", STOPPED
+    elif fate:
+        outcome, error = fate
     elif code is None or (cut and code != 0):
         outcome, error = "lost", LOST
     elif rebooted and (cut or code > 128 or (code == 0 and report.error)):

@@ -7,9 +7,11 @@ attempt's own folders. So homes, /run, /var and their sockets are absent rather 
 # ruff: noqa: PTH110, PTH111, PTH113 (os.path is quicker here, and never raises)
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 import rouse
@@ -22,7 +24,10 @@ REMEDY = (
     'or set sandbox = "none" in the config to run processes unconfined.'
 )
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /etc/resolv.conf /opt /sys /nix/store /snap"
-_ROOT_ONLY = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/credstore"
+_ROOT_ONLY = (
+    "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/credstore "
+    "/etc/munge /etc/slurm/slurm.key"
+)
 _LOGINS = ".ssh .config/gh .config/git/credentials .git-credentials .netrc"  # in case a home is made readable
 # These and the folders above them are never shown whole just because a program or the config lies there.
 _SHARED = "/tmp /var/tmp /var/lib /run /home /dev/shm ~/.config ~/.cache ~/.local/share ~/.local/state"
@@ -33,7 +38,15 @@ _OPTIONS = (
 )
 
 
-def confine(config: Config, launch: Launch, readable: Iterable[Path], writable: Iterable[Path]) -> Launch:
+def confine(
+    config: Config,
+    launch: Launch,
+    readable: Iterable[Path],
+    writable: Iterable[Path],
+    *,
+    elsewhere: bool = False,
+) -> Launch:
+    """`elsewhere` is for another machine, which may lack some of what this one shows read-only."""
     if not (bwrap := shutil.which("bwrap")):
         raise Invalid(f"The sandbox needs the program bwrap, which is not on the daemon's PATH. {REMEDY}")
     # The wrapper and bwrap start outside, where a step's LD_PRELOAD or BASH_ENV would run code unconfined.
@@ -41,7 +54,10 @@ def confine(config: Config, launch: Launch, readable: Iterable[Path], writable: 
     carried = {f"ROUSE_{index}_": f"{name}={value}" for index, (name, value) in enumerate(launch.env.items())}
     values = " ".join(f'"${name}"' for name in carried)
     unpack = f'export {values}; unset {" ".join(carried)}; exec "$@"'
-    argv = [bwrap, *_OPTIONS, *_mounts(config, readable, writable), "--chdir", str(launch.cwd)]
+    mounts = _mounts(config, readable, writable)
+    if elsewhere:
+        mounts = ["--ro-bind-try" if word == "--ro-bind" else word for word in mounts]
+    argv = [bwrap, *_OPTIONS, *mounts, "--chdir", str(launch.cwd)]
     argv += ["/bin/sh", "-c", unpack, NAME, *launch.argv]
     return Launch(argv, carried | {"ROUSE_OUTPUT": launch.env["ROUSE_OUTPUT"]}, Path("/"))
 
@@ -122,11 +138,15 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
 
 def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
     """Hides a secret by its folder, since a mask on a file falls off when the file is replaced."""
-    secrets = {os.path.realpath(path) for path in config.secret_files.values() if os.path.exists(path.parent)}
+    files = (*config.secret_files.values(), *_munge_sockets(os.environ.get("SLURM_CONF")))
+    secrets = {os.path.realpath(path) for path in files if os.path.exists(path.parent)}
     for name in secrets:
         plan.pop(name, None)
     for folder in sorted({Path(secret).parent for secret in secrets}, reverse=True):
-        if plan.get(str(folder)) == "--ro-bind" and folder != config.state_dir.resolve():
+        if plan.get(str(folder)) == "--ro-bind" and folder not in (
+            config.state_dir.resolve(),
+            config.files_dir.resolve(),
+        ):
             for entry in folder.iterdir():
                 if entry.is_symlink():
                     links[str(entry)] = str(entry.readlink())
@@ -134,7 +154,7 @@ def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
                     plan.setdefault(str(entry), "--ro-bind")
         plan[str(folder)] = "hide"
     home = _home()
-    private = [config.state_dir, os.environ.get("CREDENTIALS_DIRECTORY")]
+    private = [config.state_dir, config.shared_dir, os.environ.get("CREDENTIALS_DIRECTORY")]
     private += [home / name for name in _LOGINS.split()]
     private += [config.path.with_name(name) for name in (".env", ".git")] if config.path else []
     private += _ROOT_ONLY.split() if os.geteuid() == 0 else []
@@ -143,6 +163,16 @@ def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
             plan[os.path.realpath(path)] = "hide"
     if os.path.exists(home):
         plan.setdefault(str(home), "hide")
+
+
+@cache
+def _munge_sockets(conf: str | None) -> list[Path]:
+    """Whoever reaches one can submit a job, which runs outside the sandbox. The usual one is under /run."""
+    try:
+        text = Path(conf or "/etc/slurm/slurm.conf").read_text(errors="replace")
+    except OSError:
+        return []
+    return [Path(name) for name in re.findall(r'(?im)^[ \t]*AuthInfo="?(?:\S*socket=)?(/[^,\s"]+)', text)]
 
 
 def _kind_at(mounts: dict[str, str], name: str) -> str | None:

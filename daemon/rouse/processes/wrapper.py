@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,11 @@ NAME = "rouse-wrapper"  # starts the shell's own complaints
 # The status file is the claim (`set -C` creates it exclusively) and, with its second line, the result. One
 # short write can't be seen half done, and a rename would cost an exec. A bare name goes through `exec`, so
 # that it is never taken for a builtin; a path needs no such subshell.
-SCRIPT = f"""set -C
+CLAIM = """set -C
 echo "$$ $2" >"$1/status" || exit
 set +C
-if [ "$4" ]; then
+"""
+RUN = f"""if [ "$4" ]; then
   trap '' TERM
   (ulimit -c 0; ulimit -f {limits.OUTPUT // 512 + 1}; exec "$4" <"$1/stdout.pipe") &
   (ulimit -c 0; ulimit -f {limits.OUTPUT // 512 + 1}; exec "$4" <"$1/stderr.pipe" >&2) &
@@ -31,6 +33,7 @@ echo "$? $rouse_cut" >>"$1/status"
 trap '' TERM
 kill 0
 """
+SCRIPT = CLAIM + RUN
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,10 @@ class Status:
     format: str  # "text", or the preset whose JSON stream stdout is
     exit_code: int | None = None
     cut: bool = False  # the wrapper was told to end too, as at a shutdown
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_code == 0 and not self.cut
 
 
 class Files:
@@ -76,9 +83,12 @@ class Launch:
     argv: list[str]
     env: dict[str, str]  # may hold secrets
     cwd: Path
+    options: Sequence[str] = ()  # for the executor
 
 
-def wrap(files: Files, launch: Launch, *, output_format: str, prompt: str | None, relay: bool) -> Launch:
+def wrap(
+    files: Files, launch: Launch, *, output_format: str, prompt: str | None, relay: bool, script: str = SCRIPT
+) -> Launch:
     """With `relay`, output reaches its files through pipes and `cat`, at the price of two more processes.
 
     The kernel then holds the limit even while no daemon runs, and `> /dev/stderr` truncates nothing.
@@ -91,7 +101,7 @@ def wrap(files: Files, launch: Launch, *, output_format: str, prompt: str | None
         make_fifo(files.folder / "stdout.pipe")
         make_fifo(files.folder / "stderr.pipe")
     cat = shutil.which("cat", path=os.defpath) or "cat" if relay else ""
-    argv = ["/bin/sh", "-c", SCRIPT, NAME, str(files.folder), output_format, stdin, cat, *launch.argv]
+    argv = ["/bin/sh", "-c", script, NAME, str(files.folder), output_format, stdin, cat, *launch.argv]
     return Launch(argv, launch.env, launch.cwd)
 
 

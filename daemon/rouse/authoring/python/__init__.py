@@ -23,7 +23,7 @@ from rouse.authoring.python.results import (
     Turn,
 )
 from rouse.authoring.python.state import Channel, Input, State, input_channel, last_channel, list_channel
-from rouse.authoring.python.steps import CONTINUE, END, FAIL, Member, Node, Retry, Step, Team
+from rouse.authoring.python.steps import CONTINUE, END, FAIL, Member, Node, Retry, Slurm, Step, Team
 from rouse.authoring.python.text import Secret, Untrusted
 from rouse.authoring.python.waits import Wait
 from rouse.authoring.python.workflow import Workflow
@@ -56,6 +56,7 @@ __all__ = [
     "Retry",
     "RouseData",
     "Secret",
+    "Slurm",
     "Source",
     "State",
     "Step",

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from string.templatelib import Template
 from typing import Any, Self, TypedDict, Unpack
@@ -35,6 +35,16 @@ class Retry:
     delay: Duration = "0s"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slurm:
+    """Sends a `run` step to the cluster, and says what it asks for there."""
+
+    partition: str | None = None
+    cpus: int | None = None
+    memory: str | None = None
+    options: Sequence[str] = ()
+
+
 class Placing[S](TypedDict, total=False):
     needs: Sequence[Step]
     when: Callable[[S], bool]
@@ -56,6 +66,10 @@ class Acting[S](Placing[S], Trying, total=False): ...
 
 
 class Process[S](Placing[S], Launching[S], total=False): ...
+
+
+class Running[S](Process[S], total=False):
+    executor: Slurm
 
 
 class Step:
@@ -97,6 +111,10 @@ def configure(outline: Outline, path: Path, options: Mapping[str, Any]) -> None:
                 outline.environment(at, value)
             case "retry", Retry(attempts, delay):
                 outline.options(at, attempts=attempts, delay=delay)
+            case "executor", Slurm():
+                outline.put(at, "slurm")
+                asked = {name: to_json(each) for name, each in asdict(value).items()}
+                outline.options((*path, "slurm"), **asked)
             case (("next" | "catch" | "set" | "if" | "pass_to"), _):
                 remedy = "Write when=." if key == "if" else f"Call the step's .{key}(…)."
                 raise Invalid(f"`{key}` is not an argument. {remedy}")

@@ -142,7 +142,7 @@ class Workflow[S: State](Waits[S]):
         return step
 
     def run(
-        self, name: str, command: str | Sequence[Text[S]], **options: Unpack[Process[S]]
+        self, name: str, command: str | Sequence[Text[S]], **options: Unpack[steps.Running[S]]
     ) -> Node[S, CommandResult]:
         """Launches a script for `sh -ec`, or a program with its arguments."""
         if not isinstance(command, Sequence):

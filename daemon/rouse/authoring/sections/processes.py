@@ -1,17 +1,18 @@
 """`agent` and `run`: the actions that launch a process."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rouse.authoring.context import Context
 from rouse.authoring.document import Path
 from rouse.authoring.expressions.builders import constant, list_expr
 from rouse.authoring.expressions.runtime import Expr, Frame
 from rouse.authoring.expressions.templates import compile_pieces, compile_prompt
-from rouse.authoring.models import Attempted
+from rouse.authoring.models import Attempted, StepSpec
 from rouse.authoring.types import ANY, show
+from rouse.core import placement
 from rouse.core.errors import EvaluationError
-from rouse.core.jobs import Env, Secret
+from rouse.core.jobs import LOCAL, Env, Placement, Secret
 from rouse.core.values import Json
 from rouse.core.workflow import Agent, Command, Value
 
@@ -47,7 +48,8 @@ def compile_agent(
     )
 
 
-def compile_command(context: Context, path: Path, run: str | list[Json], spec: Attempted) -> Command:
+def compile_command(context: Context, path: Path, run: str | list[Json], spec: StepSpec) -> Command:
+    placed = _placement(context, (*path, "slurm"), spec)
     env, path = _env(context, (*path, "env"), spec), (*path, "run")
     if not (run.strip() if isinstance(run, str) else run and run[0] != ""):
         context.refuse(path, "it is empty. Give a script, or a program and its arguments.")
@@ -59,7 +61,33 @@ def compile_command(context: Context, path: Path, run: str | list[Json], spec: A
     else:
         arguments = [context.text((*path, index), word, context.names) for index, word in enumerate(run)]
         _refuse_templated_code(context, path, arguments)
-    return Command(argv=list_expr([_without_nul(word) for word in arguments]).value(), env=env)
+    return Command(
+        argv=list_expr([_without_nul(word) for word in arguments]).value(), env=env, placement=placed
+    )
+
+
+def _placement(context: Context, path: Path, spec: StepSpec) -> Placement | None:
+    if spec.executor == LOCAL:
+        if spec.slurm:
+            context.refuse(path, "the step would run here. Add `executor: slurm`, or remove `slurm`.")
+        return None
+    if not (asked := spec.slurm):
+        return Placement(spec.executor)
+
+    def check(at: Path, rule: Callable[[str], str], value: str | None) -> None:
+        try:
+            if value and "${{" in value:
+                raise ValueError("It is not a template. Write a fixed value.")
+            if value is not None:
+                rule(value)
+        except ValueError as remedy:
+            context.refuse((*path, *at), f"{show(value)} is not allowed. {remedy}")
+
+    check(("partition",), placement.check_partition, asked.partition)
+    check(("memory",), placement.check_memory, asked.memory)
+    for index, option in enumerate(asked.options):
+        check(("options", index), placement.check_step_option, option)
+    return Placement(spec.executor, asked.model_dump(exclude_defaults=True))
 
 
 def _refuse_templated_code(context: Context, path: Path, arguments: list[Expr]) -> None:

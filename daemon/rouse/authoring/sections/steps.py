@@ -106,6 +106,8 @@ def _check_keys(
     for key, allowed, partner in (
         ("prompt", kind == "agent", '"agent"'),
         ("env", process, '"agent" or "run"'),
+        ("executor", kind == "run", '"run"; an agent\'s profile says where it runs'),
+        ("slurm", kind == "run", '"run"; an agent\'s profile says what it asks for'),
         ("writes", process or asks, '"agent", "run" or an approval; other steps use "set"'),
         ("readonly", process or kind == "team", '"agent", "run" or "team"'),
         ("with", kind in ("uses", "workflow"), '"uses" or "workflow"'),

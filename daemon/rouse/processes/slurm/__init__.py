@@ -1,0 +1,1 @@
+"""Runs wrappers as jobs on a Slurm cluster."""
