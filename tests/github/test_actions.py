@@ -177,3 +177,12 @@ async def test_a_reload_changes_the_token(desk, github, repo):
     desk.worker.reconfigure(desk.config, Secrets(github_token="rotated"))
     assert (await desk.act("comment", number=1, body="Hi")).outcome == "success"
     assert await desk.work("cat README.md") == "Hello"
+
+
+@pytest.mark.parametrize("standing", ["blocked", "behind"])
+async def test_an_administrators_token_merges_nothing_against_the_branchs_rules(desk, pull, standing):
+    pull.standing, pull.computing = standing, 1
+    report = await desk.act("merge", number=1, sha=pull.sha)
+    assert (report.outcome, "rules" in report.error, pull.state) == ("not_mergeable", True, "open")
+    pull.standing = "clean"
+    assert (await desk.act("merge", number=1, sha=pull.sha)).outcome == "success"

@@ -31,7 +31,7 @@ async def survey(
     sha = sha and fields.check_sha(sha)
     found: list[Fact] = []
     if pull_request:
-        pull = await _computed_pull(client, repo, pull_request)
+        pull = await computed_pull(client, repo, pull_request)
         head = fields.shaped(SHA, pull, "head", "sha")
         moved = sha and head and head != sha and not await _is_catching_up(client, repo, head, sha)
         found += facts.of_pull(pull, left=sha if moved else None, asked=now)
@@ -62,7 +62,7 @@ async def get_pull(client: Client, repo: str, number: int) -> Json:
     return await client.get("/repos/{+repo}/pulls/{number}", "Pull requests: read", repo=repo, number=number)
 
 
-async def _computed_pull(client: Client, repo: str, number: int) -> Json:
+async def computed_pull(client: Client, repo: str, number: int) -> Json:
     """Asking is what makes GitHub look for conflicts, so the first answer often doesn't know."""
     pull = await get_pull(client, repo, number)
     for pause in _COMPUTING:

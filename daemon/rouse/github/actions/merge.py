@@ -8,9 +8,14 @@ from rouse.core.values import Json
 from rouse.github import fields
 from rouse.github.actions.call import Arguments, Call, Number
 from rouse.github.client import Refused
-from rouse.github.survey import get_pull
+from rouse.github.survey import computed_pull, get_pull
 
 _METHODS = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}
+# By `mergeable_state`. Given an administrator's token, GitHub would merge these all the same.
+_AGAINST_THE_RULES = {
+    "blocked": "its base's rules ask for more, such as a review or a check",
+    "behind": "its base's rules want the branch brought up to date",
+}
 
 
 class Merge(Arguments, frozen=True, kw_only=True):
@@ -26,7 +31,8 @@ async def merge(call: Call, given: Merge) -> Report:
 
 async def _merge(call: Call, given: Merge, sha: str) -> Report:
     name = f"{call.repo}#{given.number}"
-    if ended := _ended(await get_pull(call.client, call.repo, given.number), name, sha):
+    pull = await computed_pull(call.client, call.repo, given.number)
+    if ended := _ended(pull, name, sha) or _held_back(pull, name, sha):
         return ended
     request = {"sha": sha, "merge_method": given.method or await _allowed_method(call)}
     try:
@@ -55,6 +61,17 @@ def _ended(pull: Json, name: str, sha: str) -> Report | None:
     if fields.text(pull, "head", "sha") != sha:
         return _moved(name, sha)
     return Report(outcome="success", result={"sha": fields.text(pull, "merge_commit_sha")})
+
+
+def _held_back(pull: Json, name: str, sha: str) -> Report | None:
+    if fields.text(pull, "head", "sha") != sha:
+        return _moved(name, sha)
+    if fields.flag(pull, "mergeable") is None:
+        raise Unavailable(f"GitHub has not worked out whether {name} can be merged.")
+    if why := _AGAINST_THE_RULES.get(fields.text(pull, "mergeable_state")):
+        error = f"{name} was not merged: {why}. Meet them on GitHub and retry, or merge it by hand."
+        return Report(outcome="not_mergeable", error=error)
+    return None
 
 
 def _moved(name: str, sha: str) -> Report:

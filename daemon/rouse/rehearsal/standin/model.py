@@ -72,6 +72,7 @@ class Pull(Issue):
     base: str
     draft: bool = False
     mergeable: bool | None = None
+    standing: str = "clean"  # its `mergeable_state` while it has no conflict
     computing: int = 0  # so many more replies say that `mergeable` is not known yet
     merge_commit: str | None = None
     maintainer_can_modify: bool = True

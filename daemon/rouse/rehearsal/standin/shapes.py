@@ -161,7 +161,7 @@ def pull(place: Place, item: Pull, base_sha: str) -> Object:
         "auto_merge": None,
         "maintainer_can_modify": item.maintainer_can_modify,
         "mergeable": item.mergeable,
-        "mergeable_state": {None: "unknown", True: "clean", False: "dirty"}[item.mergeable],
+        "mergeable_state": {None: "unknown", True: item.standing, False: "dirty"}[item.mergeable],
         "merged": item.merge_commit is not None,
         "merged_at": item.merge_commit and item.updated,
         "merged_by": item.merge_commit and user(place, BOT),
