@@ -186,3 +186,11 @@ async def test_an_administrators_token_merges_nothing_against_the_branchs_rules(
     assert (report.outcome, "rules" in report.error, pull.state) == ("not_mergeable", True, "open")
     pull.standing = "clean"
     assert (await desk.act("merge", number=1, sha=pull.sha)).outcome == "success"
+
+
+@pytest.mark.parametrize(("method", "outcome"), [(None, "success"), ("merge", "not_mergeable")])
+async def test_a_branch_that_forbids_merge_commits_gets_the_next_method(desk, github, pull, method, outcome):
+    github.fail_once("PUT", 405, "Merge commits are not allowed on this repository.")
+    assert (await desk.act("merge", number=1, sha=pull.sha, method=method)).outcome == outcome
+    taken = [each.body["merge_method"] for each in github.requests if each.body]
+    assert taken == ([] if method else ["squash"])

@@ -1,5 +1,6 @@
 """`github/merge`: merges one named commit of a pull request, or nothing."""
 
+import re
 from typing import Literal
 
 from rouse.core.errors import Unavailable
@@ -11,6 +12,7 @@ from rouse.github.client import Refused
 from rouse.github.survey import computed_pull, get_pull
 
 _METHODS = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}
+_WRONG_METHOD = re.compile("are not allowed|must not contain merge commits")
 # By `mergeable_state`. Given an administrator's token, GitHub would merge these all the same.
 _AGAINST_THE_RULES = {
     "blocked": "its base's rules ask for more, such as a review or a check",
@@ -34,11 +36,9 @@ async def _merge(call: Call, given: Merge, sha: str) -> Report:
     pull = await computed_pull(call.client, call.repo, given.number)
     if ended := _ended(pull, name, sha) or _held_back(pull, name, sha):
         return ended
-    request = {"sha": sha, "merge_method": given.method or await _allowed_method(call)}
+    methods = [given.method] if given.method else await _allowed_methods(call)
     try:
-        merged = await call.send(
-            "PUT", "/pulls/{number}/merge", "Contents: write", request, number=given.number
-        )
+        merged = await _put(call, given.number, sha, *methods)
     except Refused as refusal:
         if refusal.status == 409:
             return _moved(name, sha)
@@ -51,6 +51,17 @@ async def _merge(call: Call, given: Merge, sha: str) -> Report:
             error=f"{name} can't be merged ({refusal.said}). Look at its conflicts and the branch's rules.",
         )
     return Report(outcome="success", result={"sha": fields.text(merged, "sha")})
+
+
+async def _put(call: Call, number: int, sha: str, method: str, *others: str) -> Json:
+    """A branch's rules, such as linear history, can forbid a method that the repository allows."""
+    request = {"sha": sha, "merge_method": method}
+    try:
+        return await call.send("PUT", "/pulls/{number}/merge", "Contents: write", request, number=number)
+    except Refused as refusal:
+        if not (others and refusal.status == 405 and _WRONG_METHOD.search(refusal.said)):
+            raise
+    return await _put(call, number, sha, *others)
 
 
 def _ended(pull: Json, name: str, sha: str) -> Report | None:
@@ -80,6 +91,6 @@ def _moved(name: str, sha: str) -> Report:
     )
 
 
-async def _allowed_method(call: Call) -> str:
+async def _allowed_methods(call: Call) -> list[str]:
     repository = await call.get("", "Metadata: read")
-    return next((name for name, key in _METHODS.items() if fields.flag(repository, key)), "merge")
+    return [name for name, key in _METHODS.items() if fields.flag(repository, key)] or list(_METHODS)
