@@ -232,3 +232,10 @@ def test_any_order_and_repetition_of_deliveries_gives_one_verdict(deliveries, da
 def test_heads_merge_by_time():
     left = Head(number=1, sha=A, updated=2, left=True)
     assert merge(left, Head(number=1, sha=A, updated=2)) == left == merge(Head(number=1, sha=A), left)
+
+
+def test_a_skipped_run_replaces_none_that_ran():
+    skipped = [run("skipped", suite=2), job("test", "skipped", suite=2)]
+    assert outcome(run("failure"), job("test", "failure"), *skipped) == "failure"
+    assert outcome(run(None), job("test", None), *skipped) is None
+    assert outcome(*skipped) == "success"

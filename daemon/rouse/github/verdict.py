@@ -136,6 +136,15 @@ def _newest[R: Result](results: Iterable[R], slot: Callable[[R], Hashable]) -> l
     return list(newest.values())
 
 
+def _current(runs: list[WorkflowRun]) -> list[WorkflowRun]:
+    """A label or an edit can start a workflow again with every job skipped, which disproves nothing."""
+    ran = {(run.workflow, run.trigger) for run in runs if run.conclusion != "skipped"}
+    return _newest(
+        (run for run in runs if run.conclusion != "skipped" or (run.workflow, run.trigger) not in ran),
+        lambda run: (run.workflow, run.trigger),
+    )
+
+
 class _Standing:
     """The results that count, once those that were replaced or are ignored have been dropped."""
 
@@ -162,7 +171,7 @@ class _Standing:
                 others.append(check)
 
         self.results = [result for result in others if self._counts(result)]
-        runs = _newest(every_run, lambda run: (run.workflow, run.trigger))
+        runs = _current(every_run)
         for run in runs:
             self.results += self._of_run(run, jobs.get(run.suite, []))
         heard = [*self.results, *filter(self._counts, runs)]
