@@ -3,6 +3,7 @@
 import pytest
 
 from rouse.core.errors import Conflict
+from rouse.core.jobs import Report
 from rouse.core.limits import HOUR
 from tests.support.ci import A, check
 
@@ -33,3 +34,18 @@ async def test_only_ci_gets_a_last_word_after_the_deadline(rig):
         await rig.answer(run, "gate")
     await rig.emit("done")
     assert (await rig.show(run))["steps"]["gate"]["outcome"] == "timeout"
+
+
+async def test_a_restart_reads_every_result_before_anything_times_out(rig):
+    run = await rig.start("""
+        steps:
+          one: {run: ["true"], timeout: 1m}
+          two: {run: ["true"], timeout: 1m}
+          listen: {wait: {event: {source: rouse, type: step.succeeded}}, timeout: 1d}
+    """)
+    await rig.close()
+    for order in rig.worker.working:
+        rig.worker.finish(order, Report(outcome="success"))
+    rig.clock.now += HOUR
+    await rig.open()
+    assert await rig.status(run) == "succeeded"

@@ -1,6 +1,7 @@
 """Keeps one task for each attempt that the log says is alive. A restart takes the same path as a launch."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Dispatcher:
         self._worker = worker
         self._writer = writer
         self.attempts: dict[tuple[str, str, int, int], Attempt] = {}
+        self._unread: dict[str, asyncio.Future[Report]] = {}
+        self._read = asyncio.Event()
 
     def follow(self, held: Held, *, adopting: bool = False) -> None:
         """Launches or stops whatever a committed run asks for."""
@@ -47,9 +50,27 @@ class Dispatcher:
                 self.attempts[key].stop.set()
 
     async def read_results(self) -> None:
-        """Records the attempts that ended while no daemon was watching."""
-        if ended := [each.task for each in self.attempts.values() if self._worker.has_ended(each.order)]:
-            await asyncio.wait(ended)
+        """Records the attempts that ended while no daemon was watching.
+
+        They go in as one item: what follows from one result would time out the attempts that are still unread.
+        """
+        if not (ended := [each for each in self.attempts.values() if self._worker.has_ended(each.order)]):
+            return
+        found: list[tuple[Order, Report]] = []
+
+        async def record_all(batch: Batch) -> None:
+            for order, report in found:
+                await batch.decide(
+                    order.run, stimuli.Reported(order.step, order.visit, order.attempt, report)
+                )
+
+        self._unread = {each.order.id: asyncio.get_running_loop().create_future() for each in ended}
+        found += [(each.order, await self._unread[each.order.id]) for each in ended]
+        with suppress(Exception):  # each attempt then records its own, and the one at fault fails alone
+            await self._writer.insist(record_all)
+        self._unread.clear()
+        self._read.set()
+        await asyncio.wait([each.task for each in ended])
 
     async def let_go(self) -> None:
         tasks = [each.task for each in self.attempts.values()]
@@ -80,6 +101,9 @@ class Dispatcher:
         await self._tell(order, news)
 
     async def _record(self, order: Order, report: Report) -> None:
+        if unread := self._unread.get(order.id):
+            unread.set_result(report)
+            await self._read.wait()
         await self._tell(order, stimuli.Reported(order.step, order.visit, order.attempt, report))
 
     async def _tell(self, order: Order, news: stimuli.Stimulus) -> None:
