@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-vm lint bench
+.PHONY: soak demo test test-vm lint bench
 
 demo: .venv/.product
 	$(BIN)/rouse demo
@@ -17,6 +17,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.simulation
+	$(BIN)/python -m tests.simulation.sweep
+	$(BIN)/python -m tests.simulation.sabotage
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.bench
