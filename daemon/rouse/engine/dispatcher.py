@@ -52,7 +52,7 @@ class Dispatcher:
     async def read_results(self) -> None:
         """Records the attempts that ended while no daemon was watching.
 
-        They go in as one item: what follows from one result would time out the attempts that are still unread.
+        They go in as one item: what follows from one result would time out those still unread.
         """
         if not (ended := [each for each in self.attempts.values() if self._worker.has_ended(each.order)]):
             return
