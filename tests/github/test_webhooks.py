@@ -243,3 +243,11 @@ async def test_no_title_or_body_reaches_an_event(github, repo):
     repo.review(pull, "MARKER")
     await github.settled()
     assert all(b"MARKER" not in encode(read(sent.event, sent.payload)) for sent in github.hook.sent)
+
+
+@pytest.mark.parametrize(("branch", "trusted"), [("main", False), ("topic", True)])
+async def test_ci_of_a_pull_request_from_the_default_branch_is_untrusted(github, repo, branch, trusted):
+    suite = repo.start_suite(repo.branches["main"], branch=branch)
+    suite.trigger = "pull_request"
+    repo.finish_suite(suite, "failure")
+    assert (await last_event(github)).data["trusted"] is trusted

@@ -13,12 +13,12 @@ _VALUE = "_Object | _Scalar | list[_Object | _Scalar | list[msgspec.Raw]]"
 
 _READ = """
     action after app author_association base before body branches check_run check_suite check_suite_id
-    comment commit commit_id completed_at conclusion context deployment deployment_status discussion draft
-    environment event full_name head head_branch head_repository head_sha html_url id issue label login
-    merge_group mergeable merged merged_at name number path performed_via_github_app pull_request
-    pull_requests ref ref_type release repo repository review run_attempt run_started_at sender sha slug
-    started_at state status submitted_at tag_name target_url type updated_at user workflow_id workflow_job
-    workflow_run
+    comment commit commit_id completed_at conclusion context default_branch deployment deployment_status
+    discussion draft environment event full_name head head_branch head_repository head_sha html_url id issue
+    label login merge_group mergeable merged merged_at name number path performed_via_github_app
+    pull_request pull_requests ref ref_type release repo repository review run_attempt run_started_at sender
+    sha slug started_at state status submitted_at tag_name target_url type updated_at user workflow_id
+    workflow_job workflow_run
 """
 # One shape for every level, in which any field may hold anything: no payload is refused for its shape.
 _Object = TypedDict("_Object", dict.fromkeys(_READ.split(), _VALUE), total=False)  # type: ignore[misc]

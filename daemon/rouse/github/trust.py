@@ -66,7 +66,10 @@ def trusts_sender(kind: str, payload: Json, fork: bool | None, trusted: Collecti
     if not _is_person(sender):
         return False
     if kind == "workflow_run":
-        return fork is False and fields.text(payload, kind, "event") in _OWN_TRIGGERS
+        trigger, branch = fields.text(payload, kind, "event"), fields.text(payload, kind, "head_branch")
+        # Anyone can open a pull request from the default branch, whose CI then looks like that branch's.
+        posing = trigger == "pull_request" and branch == fields.text(payload, "repository", "default_branch")
+        return fork is False and trigger in _OWN_TRIGGERS and not posing
     if is_ci:
         return fork is False
     if kind in ("deployment", "deployment_status"):
