@@ -89,6 +89,7 @@ async def test_with_no_quota_left_nothing_is_asked_until_the_reset(github, pull,
     [
         (429, "Slow down", {"Retry-After": "300"}, 300),
         (403, "You have exceeded a secondary rate limit", {}, 60),
+        (422, "Validation Failed: was submitted too quickly", {}, 60),
     ],
 )
 async def test_secondary_limits(github, repo, client, status, message, headers, seconds):

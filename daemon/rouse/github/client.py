@@ -264,7 +264,9 @@ class Client:
 
 def _limited_until(reply: _Reply) -> int | None:
     """https://docs.github.com/rest/using-the-rest-api/rate-limits-for-the-rest-api#exceeding-the-rate-limit"""
-    if reply.status not in (403, 429):
+    # The limit on making comments and pull requests can come as a failed validation.
+    hasty = reply.status in (403, 422) and b"was submitted too quickly" in reply.body
+    if reply.status not in (403, 429) and not hasty:
         return None
     now = clock()
     after, reset = reply.headers.get("retry-after", ""), reply.headers.get("x-ratelimit-reset", "")
@@ -273,7 +275,7 @@ def _limited_until(reply: _Reply) -> int | None:
         until = now + int(after) * SECOND
     elif spent and reset.isdecimal():
         until = int(reset) * SECOND
-    elif spent or reply.status == 429 or b"rate limit" in reply.body.lower():
+    elif spent or hasty or reply.status == 429 or b"rate limit" in reply.body.lower():
         until = now + MINUTE
     else:
         return None
