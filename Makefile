@@ -23,8 +23,8 @@ soak: .venv/.dev
 	$(BIN)/python -m tests.simulation.sweep
 	$(BIN)/python -m tests.simulation.sabotage
 
-bench: .venv/.dev
-	$(BIN)/python -m tests.bench
+bench: .venv/.dev .venv/.peers
+	$(BIN)/python -m tests.bench $(PARTS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Rouse needs Python 3.14 or later: try make PYTHON=python3.14")'
@@ -37,3 +37,9 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.product
+
+# Apart, so that their packages and pytest plugins stay out of the tests.
+.venv/.peers: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet '.[peers]'
+	@touch $@
