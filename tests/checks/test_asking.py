@@ -151,3 +151,20 @@ async def test_waits_on_one_commit_share_a_survey(rig, github, sha):
     before = github.count("/actions/runs")
     await rig.advance("15s")
     assert github.count("/actions/runs") == before + 1
+
+
+@pytest.mark.parametrize(("later", "outcome"), [("unstable", "timeout"), ("clean", "success")])
+async def test_a_check_that_the_token_cannot_read_holds_up_green(rig, github, repo, later, outcome):
+    rig.link.webhooks = False
+    github.denied.add("checks")
+    sha = await repo.commit("topic", {"a": "1"})
+    pull = await repo.open_pull("topic")
+    repo.run_ci(sha, {"lint": "success"})
+    repo.run_ci(sha, {"test": "failure"}, app="other")
+    pull.standing = "unstable"
+    run = await rig.start(waiting(f"pull_request: {pull.number}", timeout="2m"))
+    await rig.advance("1m")
+    assert "the token can't read it" in (await step(rig, run))["note"]
+    pull.standing = later
+    await rig.advance("1m")
+    assert (await step(rig, run))["outcome"] == outcome

@@ -46,6 +46,10 @@ _FEW_FACTS = 30
 _REST_PER_FACT = 10
 
 _DEAF = "Rouse has no way to hear of CI. Set github.token_file, github.webhook_secret_file or both."
+_UNSEEN = (
+    "GitHub says that a check has not passed, and the token can't read it. "
+    "Set up the webhook, or use a token that can read the Checks API."
+)
 
 type _Known = dict[tuple[str, str], list[Fact]]
 
@@ -153,6 +157,8 @@ class Checks(Observer):
             if isinstance(answer, Survey):
                 watch.target = target._replace(sha=answer.sha)
                 watch.informed, watch.problem, watch.failures, watch.refusals = True, None, 0, 0
+                if answer.unseen and not watch.wanted.ignore:  # else it may be one that is ignored
+                    watch.problem = _UNSEEN
                 watch.ask_at = batch.now + min(max((batch.now - watch.began) // 4, soonest), latest)
             else:
                 watch.informed |= self._link.webhooks
@@ -164,7 +170,7 @@ class Checks(Observer):
                     watch.ask_at = max(watch.ask_at, answer.until)
                 watch.failures += 1
             # News that came during the survey may have brought more with it, whose webhook was lost.
-            confirmed = isinstance(answer, Survey) and watch.news_at <= asked
+            confirmed = isinstance(answer, Survey) and not watch.problem and watch.news_at <= asked
             await self._judge(batch, watch, known, confirmed=confirmed)
 
     async def _judge(self, batch: Batch, watch: Watch, known: _Known, *, confirmed: bool = False) -> bool:

@@ -9,6 +9,7 @@ from rouse.github import facts, fields
 from rouse.github.client import Client, Refused
 from rouse.github.facts import Fact, Result, WorkflowRun
 from rouse.github.fields import SHA
+from rouse.github.verdict import GREEN
 
 _COMPUTING = (0.2, 1.0, 2.0)  # seconds between looks at a pull request whose `mergeable` is null
 _NO_CHECKS_API = (
@@ -21,6 +22,7 @@ class Survey(Struct, frozen=True):
     sha: str  # the one asked for, else the pull request's head
     facts: list[Fact]
     warning: str | None = None
+    unseen: bool = False  # GitHub tells of a check that has not passed, and the token can't read it
 
 
 async def survey(
@@ -30,12 +32,14 @@ async def survey(
     fields.check_repo(repo)
     sha = sha and fields.check_sha(sha)
     found: list[Fact] = []
+    unstable = False
     if pull_request:
         pull = await computed_pull(client, repo, pull_request)
         head = fields.shaped(SHA, pull, "head", "sha")
         moved = sha and head and head != sha and not await _is_catching_up(client, repo, head, sha)
         found += facts.of_pull(pull, left=sha if moved else None, asked=now)
         sha = sha or head
+        unstable = sha == head and fields.text(pull, "mergeable_state") == "unstable"
     sha = fields.check_sha(sha or "")
 
     # Runs before their jobs: a run that reads as finished then has all its jobs in the next list.
@@ -55,7 +59,9 @@ async def survey(
     path = "/repos/{+repo}/commits/{sha}/status"
     async for status in client.pages(path, "Commit statuses: read", "statuses", repo=repo, sha=sha):
         found += facts.of_status(status, sha)
-    return Survey(sha, [_dated(fact, now) for fact in found], warning)
+    all_green = all(fact.conclusion in GREEN for fact in found if isinstance(fact, Result))
+    unseen = warning is not None and unstable and all_green
+    return Survey(sha, [_dated(fact, now) for fact in found], warning, unseen)
 
 
 async def get_pull(client: Client, repo: str, number: int) -> Json:
