@@ -13,6 +13,13 @@ scenarios:
     expect:
       state: {text: "Fix #7 needs approval: Merge?"}
 
+  tells of a paused trigger:
+    trigger:
+      type: trigger.paused
+      data: {workflow: review, url: https://rouse.example.org/runs/1, text: 3 runs in a row failed for the key 7}
+    expect:
+      state: {text: "A trigger of review is paused: 3 runs in a row failed for the key 7"}
+
   tries three times:
     input: {text: Hello, url: https://rouse.example.org/runs/1}
     steps:

@@ -1,5 +1,5 @@
 name: notify
-description: Posts to a chat when a run fails or needs approval.
+description: Posts to a chat when a run fails or needs approval, or a trigger is paused.
 title: "${{ state.text | truncate(70) }}"
 # Put the address of an incoming webhook that takes Slack's format in secrets/chat (see rouse.toml).
 on:
@@ -11,6 +11,10 @@ on:
   - event: {source: rouse, type: approval.requested}
     input:
       text: "${{ event.data.title | default(event.data.workflow) }} needs approval: ${{ event.data.text }}"
+      url: "${{ event.data.url }}"
+  - event: {source: rouse, type: trigger.paused}
+    input:
+      text: "A trigger of ${{ event.data.workflow }} is paused: ${{ event.data.text }}"
       url: "${{ event.data.url }}"
 state:
   text: {input: string}

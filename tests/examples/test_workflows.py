@@ -206,3 +206,12 @@ async def test_notify_does_no_harm_without_its_secret(site):
     shown = await site.until(await site.started("notify"), "succeeded")
     assert shown["state"]["text"].startswith("flow failed: ")
     assert shown["steps"]["post"]["result"]["summary"].startswith("Nothing was posted")
+
+
+async def test_notify_tells_of_a_paused_trigger(site, chat):
+    site.daemon.define("on: [{event: {source: github, type: issues.opened}}]\nsteps: {stop: {next: fail}}")
+    await site.start()
+    for _ in range(3):
+        site.repo.open_issue("Bug")
+    posts = [(await asyncio.wait_for(chat.get(), 30))["text"] for _ in range(4)]
+    assert any(text.startswith("A trigger of flow is paused: 3 runs in a row failed") for text in posts)
