@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -188,3 +189,19 @@ async def test_a_status_gets_its_pull_request_and_a_redelivery_stays_a_repeat(ri
     await rig.deliver(pull("closed", minute=1, state="closed"))
     assert await rig.deliver(status("late")) is None
     assert "number" not in (await rig.deliver(status("last"))).data
+
+
+async def test_a_batch_of_deliveries_that_nobody_waits_for_looks_up_no_watch_singly(rig, monkeypatch):
+    asked, on_commit = [], checks.stored.on_commit
+    monkeypatch.setattr(checks.stored, "on_commit", lambda *args: asked.append(args[2]) or on_commit(*args))
+    run = await rig.start(waiting(f"sha: {A}, require: [test]"))
+    news = [*(check("test", sha=f"{n + 1:040x}") for n in range(50)), check("test")]
+    await asyncio.gather(*map(rig.deliver, news))
+    assert (asked, await outcome(rig, run)) == ([A], "success")
+
+
+async def test_a_wait_that_begins_within_a_batch_hears_the_rest_of_it(rig):
+    first = "  go: {wait: {event: {source: github, type: pull_request.opened}}, timeout: 1h}"
+    run = await rig.start(waiting(f"sha: {A}, require: [test]", rest=", needs: [go]") + f"\n{first}")
+    await asyncio.gather(*map(rig.deliver, (check("lint"), pull(), check("test"))))
+    assert await outcome(rig, run) == "success"

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from rouse.config import Config
 from rouse.core import records, stimuli
@@ -37,6 +39,7 @@ REFUSED = "refused"
 """The outcome where CI can't be seen at all. It isn't `failure`, which would send for a fixing agent."""
 
 _AT_ONCE = 50
+_READ_AHEAD = 200
 _MOST_REFUSALS = 3  # what was made a moment ago may still be a 404
 _FIRST_RETRY = SECOND
 _POLL = {True: (10 * SECOND, 2 * MINUTE), False: (2 * SECOND, 30 * SECOND)}  # with webhooks, and without
@@ -68,6 +71,10 @@ class Checks(Observer):
         self._link = link
         self.scheduler = Scheduler(clock, partial(writer.insist, self._pass))
         self.surveyor = Surveyor(clock, writer, link, self._surveyed)
+        self.coming: dict[
+            str, tuple[str, str]
+        ] = {}  # the repository and commit of each delivery in the inbox
+        self._unwatched = WeakKeyDictionary[Batch, set[tuple[str, str]]]()
 
     async def look_again(self, batch: Batch) -> None:
         """After a start or a reload: webhooks may have been lost, and the token may be another."""
@@ -122,7 +129,7 @@ class Checks(Observer):
         if isinstance(first, OfPull):
             watches = await stored.on_pull(db, repo, first.number)
         else:
-            watches = await stored.on_commit(db, repo, first.sha)
+            watches = await self._on_commit(batch, repo, first.sha)
         # What ran out before this was recorded comes first, however late its alarm is.
         watches = [w for w in watches if w.deadline >= batch.now or not await self._judge(batch, w, {})]
         await _store(batch, repo, news)
@@ -136,6 +143,14 @@ class Checks(Observer):
             elif await self._judge(batch, watch, known) and (held := batch.held.get(watch.run)):
                 woke = Effect("woke", held.run.workflow, watch.run, watch.step)
                 await stored_events.add_effect(batch.tx, seq, woke)
+
+    async def _on_commit(self, batch: Batch, repo: str, sha: str) -> list[Watch]:
+        """Nobody waits for most commits, and one query finds that out for a whole batch."""
+        db = batch.tx.unflushed
+        if len(self.coming) > 1 and batch not in self._unwatched:
+            commits = set(islice(self.coming.values(), _READ_AHEAD))
+            self._unwatched[batch] = await stored.unwatched(db, commits)
+        return [] if (repo, sha) in self._unwatched.get(batch, ()) else await stored.on_commit(db, repo, sha)
 
     async def _pass(self, batch: Batch) -> int | None:
         watches = await stored.next_due(batch.tx.unflushed, _AT_ONCE)
@@ -214,6 +229,7 @@ class Checks(Observer):
         if (held := batch.held.get(watch.run)) and not _is_current(held.run, watch):
             return
         await stored.put_watch(batch.tx, watch)
+        self._unwatched.get(batch, set()).discard((watch.target.repo, watch.target.sha))
         self._expect(batch, watch.due, watch.ask_at)
 
     def _expect(self, batch: Batch, due: int, ask_at: int | None) -> None:

@@ -41,7 +41,13 @@ class Deliveries:
 
     async def record(self, delivery: Delivery, hook: Hook | None = None) -> Event | None:
         """The event as stored, or None for a repeat. Its facts are in the same transaction."""
-        return await self._writer.submit(partial(self._take, delivery, hook), event=delivery.event)
+        event, coming = delivery.event, self._checks.coming
+        if delivery.repo and delivery.news:
+            coming[event.id] = delivery.repo.lower(), delivery.news[0].sha
+        try:
+            return await self._writer.submit(partial(self._take, delivery, hook), event=event)
+        finally:
+            coming.pop(event.id, None)
 
     async def _take(self, delivery: Delivery, hook: Hook | None, batch: Batch) -> Event | None:
         # The digest is of what was sent: more heads may be known by the time of a redelivery.

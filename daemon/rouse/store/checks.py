@@ -98,6 +98,19 @@ async def on_commit(db: Source, repo: str, sha: str) -> list[Watch]:
     return await _watches(db, "WHERE repo = ? AND sha = ?", repo, sha)
 
 
+async def unwatched(db: Source, commits: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Of these repositories' commits."""
+    rows = await db.rows(
+        """
+        SELECT json_extract(value, '$[0]') AS asked_repo, json_extract(value, '$[1]') AS asked_sha
+        FROM json_each(?)
+        WHERE NOT EXISTS (SELECT 1 FROM watches WHERE repo = asked_repo AND sha = asked_sha)
+        """,
+        (encode(list(commits)).decode(),),
+    )
+    return set(rows)
+
+
 async def on_pull(db: Source, repo: str, number: int) -> list[Watch]:
     return await _watches(db, "WHERE repo = ? AND pull = ?", repo, number)
 
