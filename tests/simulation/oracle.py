@@ -7,6 +7,7 @@ from msgspec import json
 
 from rouse.core import fold
 from rouse.core.records import Record
+from rouse.core.values import detached
 from rouse.engine.loader import row_of
 from tests.simulation.listening import Commit, Seen
 from tests.simulation.shadow import Shadow
@@ -190,6 +191,12 @@ class Oracle:
             del self._caches[run.id]
         else:
             self.open[run.id] = run
+
+    def check_memory(self, batch):
+        """What the engine goes on with, be it from its cache or a snapshot, is the fold of the stored log."""
+        for held in batch.changed():
+            ours, its = self._folds[held.run.id].standalone(), held.run.standalone()
+            assert ours == its or detached(ours) == detached(its), "a run in memory differs from its log"
 
     def _removed(self, kind, key):
         assert kind != "rewritten", f"a record of run {key} was changed"

@@ -132,6 +132,7 @@ class History:
         oracle, ids = self.oracle, RunIds(self.clock, self.rng.getrandbits)
         async with database.open_writer(self.path) as connection:
             engine = Engine(connection, oracle.config, oracle.catalog, self.host, self.clock, ids)
+            engine.listeners.add(oracle.check_memory)
             async with engine.running(schedule=False):
                 self.engine = engine
                 await self._stop.wait()
