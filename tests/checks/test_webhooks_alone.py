@@ -205,3 +205,17 @@ async def test_a_wait_that_begins_within_a_batch_hears_the_rest_of_it(rig):
     run = await rig.start(waiting(f"sha: {A}, require: [test]", rest=", needs: [go]") + f"\n{first}")
     await asyncio.gather(*map(rig.deliver, (check("lint"), pull(), check("test"))))
     assert await outcome(rig, run) == "success"
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_the_last_of_many_checks_is_judged_at_once_and_the_rest_seldom(rig, monkeypatch, at_once):
+    judged, judge = [], checks.judge
+    monkeypatch.setattr(checks, "judge", lambda *args: judged.append(1) or judge(*args))
+    run = await rig.start(waiting(f"sha: {A}, require: [job 199]"))
+    news = [(n, conclusion) for n in range(200) for conclusion in (None, "success")]
+    for n, conclusion in sorted(news, key=lambda each: bool(each[1])) if at_once else news:
+        await rig.deliver(check(f"job {n}", conclusion, id=10_000 + n))
+    if not at_once:  # each of them looked like the last
+        await rig.advance("2s")
+    assert await outcome(rig, run) == "success"
+    assert len(judged) < 80

@@ -26,7 +26,7 @@ from rouse.engine.writer import Writer
 from rouse.github import fields
 from rouse.github.checkout import github_repo
 from rouse.github.client import RateLimited
-from rouse.github.facts import OfPull
+from rouse.github.facts import OfPull, Result, WorkflowRun
 from rouse.github.survey import Survey
 from rouse.github.verdict import Fact, Question, Verdict, decode_fact, judge, merge
 from rouse.processes.workspace_remote import github_url
@@ -47,6 +47,7 @@ _LAST_WORD = CHECKS_GRACE * 2 // 3
 # Judging reads every fact of a commit, so a large one rests in proportion before news is judged again.
 _FEW_FACTS = 30
 _REST_PER_FACT = 10
+_MOST_HURRIES = 10
 
 _DEAF = "Rouse has no way to hear of CI. Set github.token_file, github.webhook_secret_file or both."
 _UNSEEN = (
@@ -137,7 +138,7 @@ class Checks(Observer):
         for watch in watches:
             watch.news_at = batch.now
             watch.informed |= bool(watch.target.sha)
-            if batch.now < watch.rests_until:
+            if batch.now < watch.rests_until and not _hurries(watch, first):
                 watch.due = min(watch.due, watch.rests_until)
                 await self._keep(batch, watch)
             elif await self._judge(batch, watch, known) and (held := batch.held.get(watch.run)):
@@ -197,6 +198,7 @@ class Checks(Observer):
             watch.informed, watch.problem, watch.refusals, watch.ask_at = True, None, 0, None
         as_of = min(watch.asked_at if confirmed else now, watch.deadline)
         verdict = await _verdict(batch, watch, known, as_of)
+        watch.unfinished = verdict.total - verdict.done
         unconfirmed = asks and verdict.rests_on_silence and not confirmed
         if verdict.outcome and not unconfirmed:
             error = None if verdict.outcome == "success" else verdict.reason
@@ -235,6 +237,17 @@ class Checks(Observer):
     def _expect(self, batch: Batch, due: int, ask_at: int | None) -> None:
         batch.after_commit.append(partial(self.scheduler.expect, due))
         batch.after_commit.append(partial(self.surveyor.scheduler.expect, ask_at))
+
+
+def _hurries(watch: Watch, news: Fact) -> bool:
+    """Whether this looks like the last news. It is a guess, so a wait gets only so many."""
+    if not isinstance(news, Result):
+        return False
+    finished = news.conclusion is not None
+    watch.unfinished += -1 if finished else 1
+    last = finished and (watch.unfinished == 0 or isinstance(news, WorkflowRun))
+    watch.hurried += last
+    return last and watch.hurried <= _MOST_HURRIES
 
 
 def _is_current(run: Run, watch: Watch) -> bool:

@@ -80,6 +80,8 @@ class Watch(Struct, kw_only=True, omit_defaults=True):
     problem: str | None = None
     news_at: int = 0
     rests_until: int = 0  # news waits until then to be judged
+    unfinished: int = 0  # checks: as last judged, and by the news since
+    hurried: int = 0  # times that a rest was cut short
     note: str | None = None
 
 
