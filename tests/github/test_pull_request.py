@@ -189,3 +189,11 @@ async def test_a_bundle_is_untrusted(desk, script):
     workspaces = Workspaces(desk.config)
     with pytest.raises(Invalid, match="can't be taken"):
         await take_bundle(desk.clone(), workspaces.mirror(workspaces.load("r1").url))
+
+
+async def test_a_pull_request_that_its_list_no_longer_finds_is_not_opened_again(desk, repo):
+    await propose(desk)
+    repo.name = "new-owner/app"  # and it still answers to the old name
+    assert (await asyncio.wait_for(propose(desk), 30)).result["number"] == 1
+    repo.close(1)
+    assert ((await propose(desk)).outcome, len(repo.pulls)) == ("not_writable", 1)

@@ -43,6 +43,7 @@ class Clone(Struct, frozen=True, kw_only=True):
     pushed: tuple[str, ...] = ()  # noted before each push
     delivered: str | None = None  # the commit that `github/pull-request` last succeeded with
     delivered_by: str | None = None  # and in which visit
+    delivered_to: int | None = None  # and to which pull request
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -100,8 +100,10 @@ async def _deliver(call: Call, given: Propose, head: str) -> Report:
         clone = await _push(call, clone, _destination(call, clone, pull), head, exists=pull is not None)
         pull = await _describe(call, clone, pull, given)
         await _await_push(call, pull, head)
-    await workspaces.save(replace(clone, delivered=head, delivered_by=call.order.visit_id))
     number, url = fields.number(pull, "number"), fields.text(pull, "html_url")
+    await workspaces.save(
+        replace(clone, delivered=head, delivered_by=call.order.visit_id, delivered_to=number)
+    )
     return Report(
         outcome="success", result={"number": number, "sha": head, "url": url, "branch": clone.branch}
     )
@@ -118,6 +120,8 @@ async def _find(call: Call, clone: Clone) -> Json:
         async for pull in listed
         if fields.text(pull, "head", "ref") == clone.branch and not is_fork(pull)
     ]
+    if not pulls and clone.delivered_to:  # the repository has another owner now, or the list lags
+        return await get_pull(call.client, call.repo, clone.delivered_to)
     return min(pulls, key=lambda pull: fields.text(pull, "state") != "open", default=None)
 
 
