@@ -172,3 +172,11 @@ async def test_git_addresses_follow_from_the_api(desk, github):
     assert github_url("https://api.example.org/api/v3") == "https://api.example.org"
     assert github_repo(desk.config, f"{github.url}/acme/app.git") == "acme/app"
     assert github_repo(desk.config, f"{github.downloads_url}/acme/app.git") is None
+
+
+@pytest.mark.parametrize("lag", [("-d", "refs/pull/1/head"), ("refs/pull/1/head", "main")])
+async def test_a_pull_request_is_cloned_at_its_branch_while_its_ref_lags(desk, repo, lag):
+    sha = await repo.commit("fix", {"b": "1"})
+    await repo.open_pull("fix")
+    await git(repo.path, "update-ref", *lag)
+    assert await desk.work("git rev-parse HEAD", replace(APP, pull_request=1)) == sha

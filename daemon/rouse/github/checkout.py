@@ -77,7 +77,8 @@ class Checkouts:
                 f"{repo}#{number} comes from a fork, so a stranger's code would run here. "
                 "To allow that, set allow_forks: true in the workspace."
             )
-        return PullHead(number, fields.text(pull, "head", "ref"), fields.text(pull, "base", "ref"))
+        is_here = fields.text(pull, "state") == "open" and not is_fork(pull)
+        return PullHead(number, fields.text(pull, "head", "ref"), fields.text(pull, "base", "ref"), is_here)
 
 
 def is_fork(pull: object) -> bool:

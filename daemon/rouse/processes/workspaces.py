@@ -27,6 +27,7 @@ class PullHead(Struct, frozen=True):
     number: int
     branch: str
     base: str
+    is_here: bool  # it is open, and its branch is the repository's own
 
 
 class Clone(Struct, frozen=True, kw_only=True):
@@ -97,7 +98,13 @@ class Workspaces:
                 f'{remote.url} has no branch "{base}". Set the workspace\'s base to one that it has.'
             )
         if pull:
-            start = await mirror.fetch(remote, f"refs/pull/{pull.number}/head")
+            # GitHub makes and moves the pull request's own ref a while after the branch.
+            start = (
+                await mirror.fetch(remote, f"refs/heads/{check_branch(pull.branch)}")
+                if pull.is_here
+                else None
+            )
+            start = start or await mirror.fetch(remote, f"refs/pull/{pull.number}/head")
         if start is None:
             raise NotFound(f"{remote.url} has no commits for that pull request. Check its number.")
         clone = Clone(
