@@ -95,6 +95,13 @@ async def test_a_push_just_before_the_merge_merges_nothing(desk, repo, pull):
     assert (await desk.act("merge", number=1, sha=approved)).outcome == "head_moved"
 
 
+async def test_a_push_between_the_look_and_the_merge_is_head_moved(desk, github, pull):
+    github.fail_once("PUT", 409, "Head branch was modified. Review and try the merge again.")
+    assert (await desk.act("merge", number=1, sha=pull.sha)).outcome == "head_moved"
+    assert (await desk.act("merge", number=1, sha=pull.sha)).outcome == "success"
+    assert github.requests[-1].body["sha"] == pull.sha
+
+
 async def test_not_mergeable(desk, repo, pull):
     await repo.commit("main", {"README.md": "Other\n"})
     assert (await desk.act("merge", number=1, sha=pull.sha)).outcome == "not_mergeable"

@@ -256,7 +256,7 @@ class Client:
         if status in (401, 403, 404) and not self.has_token:
             return f'Set github.token_file to a token with the permission "{needs}".'
         return {
-            401: "The token is wrong or has expired. Replace the one in github.token_file.",
+            401: "The token is wrong or has expired. Replace the one in github.token_file, and send SIGHUP.",
             403: f'Give the token the permission "{needs}" on this repository.',
             404: f'Check that it exists, and that the token has the permission "{needs}" on this repository.',
         }.get(status, "Check the step's arguments.")
