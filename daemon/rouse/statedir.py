@@ -38,7 +38,20 @@ def hold_state_dir(config: Config) -> Iterator[str]:
         for path in (config.database, config.token_file):
             if not path.exists():
                 path.touch(mode=0o600)
+        if config.shared_dir:
+            _make_shared(config.shared_dir)
         yield _token(config.token_file)
+
+
+def _make_shared(folder: Path) -> None:
+    """A cluster has other users, and the folder itself may be open to them."""
+    try:
+        for name in ("runs", "mirrors", "agents"):
+            (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Invalid(
+            f"Can't use shared_dir {folder}: {error.strerror}. Check that it is mounted, and writable."
+        ) from None
 
 
 def _token(path: Path) -> str:

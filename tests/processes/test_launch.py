@@ -1,4 +1,7 @@
-"""Commands and command agents, each with and without the sandbox."""
+"""Commands and command agents, each with and without the sandbox.
+
+tests/slurm/test_conformance.py runs those that hold for every executor on Slurm too.
+"""
 
 import asyncio
 import json
@@ -125,8 +128,7 @@ async def test_what_cannot_start_says_why(bench):
         "npm install -g @anthropic-ai/claude-code": bench.agent("absent"),
         "without a result that Rouse can read": bench.agent("garbled", '{"type": "res\n[]\n{"type": 1}'),
     }
-    for words, order in orders.items():
-        report = await bench.perform(order)
+    for words, report in zip(orders, await asyncio.gather(*map(bench.perform, orders.values())), strict=True):
         assert report.outcome == "failure"
         assert words in report.error
 
@@ -307,6 +309,15 @@ async def test_stop_asks_first_and_then_kills_the_whole_tree(bench, adopted):
     report = await task
     assert (report.outcome, report.error) == ("failure", "It was stopped.")
     assert (bench.scratch() / "asked").exists()
+    assert not sleepers(seconds)
+
+
+async def test_stop_ends_the_whole_tree(bench):
+    seconds = f"94.{os.getpid()}"
+    task, stop = bench.start(bench.command(f"setsid env -i sleep {seconds} & sleep {seconds} & wait"))
+    await until(lambda: len(sleepers(seconds)) == 2)
+    stop.set()
+    assert (await task).error == "It was stopped."
     assert not sleepers(seconds)
 
 

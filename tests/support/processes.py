@@ -16,7 +16,8 @@ from tests.support.parts import ROOT
 
 
 class Bench:
-    def __init__(self, folder, config="", files=None):
+    def __init__(self, folder, config="", files=None, executor="local"):
+        self.executor = executor
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in {"rouse.toml": config, **(files or {})}.items():
@@ -38,6 +39,7 @@ class Bench:
             "step": f"s{next(self._steps)}",
             "visit": 1,
             "attempt": 1,
+            "executor": self.executor,
         }
         return Order(job=job, **{**defaults, "boot": self.processes.boot, **fields})
 

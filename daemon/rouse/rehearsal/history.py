@@ -151,7 +151,7 @@ class History:
         log, record = self.log, self.log[start]
         match record:
             case records.Launched() if run.step(record.step).job:
-                yield stimuli.Granted(record.step, record.boot), start
+                yield stimuli.Granted(record.step, record.boot, record.executor), start
             case records.Exited() if alive := run.alive.get(record.step):
                 report = Report(outcome="failure") if alive.stopping else self._report(record, start)
                 report = replace(report, cost_usd=record.cost_usd)
@@ -159,7 +159,14 @@ class History:
             case records.Noted(step=name, note=note):
                 state = run.step(name)
                 yield (
-                    stimuli.Progressed(step=name, visit=state.visit, attempt=state.attempt, note=note),
+                    stimuli.Progressed(
+                        step=name,
+                        visit=state.visit,
+                        attempt=state.attempt,
+                        note=note,
+                        node=record.node,
+                        since=record.since,
+                    ),
                     start,
                 )
             case records.ChildEnded() if children := run.step(record.step).children:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from rouse.cli.checkup import files, github, running
+from rouse.cli.checkup import cluster, files, github, running
 from rouse.cli.checkup.finding import Finding, Setup
 
 CHECKS: list[tuple[str, Callable[[Setup], Iterable[Finding]]]] = [
@@ -11,6 +11,7 @@ CHECKS: list[tuple[str, Callable[[Setup], Iterable[Finding]]]] = [
     ("disk", files.disk),
     ("sandbox", running.sandbox_works),
     ("agents", running.agents_start),
+    ("slurm", cluster.slurm),
     ("token", github.token),
     ("daemon", running.daemon),
     ("webhook", github.last_webhook),

@@ -24,24 +24,27 @@ _NODE = "node"  # the job that holds the claim, and where it runs
 _DONE = "done"  # every process has ended and all output is written
 _LOG = "slurm.log"
 
-# On a node no daemon ends what the command left behind, so the wrapper does: SIGTERM, then SIGKILL once its
-# output is written or 3 seconds have passed. Slurm's own tracking finds whatever this misses.
+# On a node no daemon ends what the command left behind, so the wrapper does: SIGTERM, and SIGKILL some 3
+# seconds later. That also waits for `cat`. Slurm's own tracking finds whatever this misses.
 SCRIPT = f"""{wrapper.CLAIM}echo "$SLURM_JOB_ID $SLURMD_NODENAME" >"$1/{_NODE}"
 command -p rm -f "$1/{_LAUNCH}"
 exec >>"$1/stdout" 2>>"$1/stderr"
 {wrapper.RUN}exec >/dev/null 2>&1
 PATH=/usr/bin:/bin
-end_rest() {{
-  for each in $(grep -lsxzF "ROUSE_OUTPUT=$ROUSE_OUTPUT" /proc/[0-9]*/environ); do
+signal_rest() {{
+  signal=$1 found=
+  set -- /proc/[0-9]*/environ
+  for each in $(grep -lsxzF "ROUSE_OUTPUT=$ROUSE_OUTPUT" "$@"); do
     each=${{each%/*}}; each=${{each##*/}}
-    [ "$each" = $$ ] || kill -s "$1" "$each"
+    [ "$each" != $$ ] && kill "-$signal" "$each" && found=yes
   done
+  [ "$found" ]
 }}
-end_rest TERM
-trap : ALRM
-( (sleep 3; kill -s ALRM $$) & )
-wait
-end_rest KILL
+rounds=0
+signal_rest TERM && while signal_rest 0; do
+  [ $((rounds += 1)) -le 60 ] || {{ signal_rest KILL; break; }}
+  sleep 0.05
+done
 : >"$1/{_DONE}"
 """
 
