@@ -12,11 +12,11 @@ _HISTORIES = 60  # to a seed
 
 
 def soak(moves=1_000_000, first=1000):
-    """SIGTERM ends it early, with the counts so far."""
-    counts, number, failed, stopped = Counts(), first, [], []
-    signal.signal(signal.SIGTERM, lambda *_: stopped.append(True))
+    """SIGUSR1 prints the counts so far."""
+    counts, number, failed = Counts(), first, []
+    signal.signal(signal.SIGUSR1, lambda *_: show(counts))
     gc.set_threshold(50_000)
-    while counts.moves.total() < moves and not stopped:
+    while counts.moves.total() < moves:
         print(f"seed {number}, after {counts.moves.total():,} moves", file=sys.stderr, flush=True)
         try:
             search(number, _HISTORIES, counts, shrink=False)
@@ -38,7 +38,7 @@ def show(counts):
             print(f"{times:>11,}  {kind}")
     total = counts.moves.total()
     print(f"\n{total:,} moves in {counts.histories:,} histories of {total / counts.histories:.1f} on average")
-    print(f"{counts.seen['run.started']:,} runs, {time.process_time():.0f} s of CPU time")
+    print(f"{counts.seen['run.started']:,} runs, {time.process_time():.0f} s of CPU time", flush=True)
 
 
 sys.exit(soak(*map(int, sys.argv[1:])))

@@ -54,6 +54,8 @@ class Wait:
         while self.filters and not self._match and self._scanned < len(events):
             event = events[self._scanned]
             self._scanned += 1
+            if event.seq <= self.run.revived and event.seq in self.oracle.emptied:
+                continue  # retention spares only what active runs need
             for name, (about, subject, after) in self.filters.items():
                 if (
                     event.seq > after

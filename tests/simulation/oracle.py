@@ -52,7 +52,7 @@ class Oracle:
         self.plans, self.clock, self.seen = plans, clock, seen
         self.host = self.config = self.catalog = None
         self.runs, self.open = {}, {}  # open: not ended, or with a process
-        self.events, self.stored = [], {}
+        self.events, self.stored, self.emptied = [], {}, set()
         self.commits = self.cursor = 0
         self.used = Counter()
         self.ci = {sha: Commit() for sha in SHAS}
@@ -214,6 +214,7 @@ class Oracle:
             assert not any(key in wait.shas.values() and wait.commit < self.commits for wait in waits)
             return
         event = self.events[key - 1]
+        self.emptied.add(key)
         self.seen[f"event {kind}"] += 1
         days = 180 if kind == "forgotten" else 30
         assert now - event.at >= days * DAY, f"event {event.id} was {kind} too soon"

@@ -1,6 +1,6 @@
 """Shows that the tests can fail: breaks one promise at a time in a copy, and expects an assertion to object.
 
-`python -m tests.simulation.sabotage [PROMISE]...`
+`python -m tests.simulation.sabotage [WORDS]...` tries only those with some of these words.
 """
 
 import os
@@ -19,6 +19,8 @@ CHECKS = {
         "from tests.simulation.search import *\nfor n in range(3): search(n, 35, Counts(), shrink=False)",
     ),
     "sweep": ("-m", "pytest", "-q", "--tb=short", "tests/simulation/test_sweep.py"),
+    "regression tests": ("-m", "pytest", "-q", "--tb=short", "tests/simulation/test_found.py"),
+    "retention tests": ("-m", "pytest", "-qx", "--tb=short", "tests/maintenance/test_retention.py"),
     "settings": ("-m", "pytest", "-q", "--tb=short", "tests/simulation/test_simulation.py", "-k", "flushed"),
 }
 # The promise, what is broken, what should notice, the file, and the edit.
@@ -41,9 +43,9 @@ BREAKS = [
     (4, "set no alarm for a run's deadline", "simulator", "core/schedule.py",
      "    due = run.deadline\n", "    due = run.deadline + 10**13\n"),
     (4, "don't look back for `since`", "simulator", "core/visits.py", "mark = min(mark, cause.began)", "pass"),
-    (4, "hear an event after the deadline", "simulator", "core/waits.py",
+    (4, "hear an event just after a checks wait's deadline", "regression tests", "core/waits.py",
      "        if is_overdue(draft.run.steps[name], draft.now):\n", "        if False:\n"),
-    (4, "remove events that a run still needs", "simulator", "engine/retention.py",
+    (4, "remove events that a run still needs", "retention tests", "engine/retention.py",
      "needs.seq = min((needs.seq, *_looks_back_to(held)))", "pass"),
     (5, "launch again after a restart", "simulator", "engine/engine.py", "adopting=True", "adopting=False"),
     (5, "forget slots at a restart", "simulator", "engine/engine.py",
@@ -84,7 +86,7 @@ def objection(check, file, old, new):
 if __name__ == "__main__":
     missed = 0
     for promise, what, check, *edit in BREAKS:
-        if not sys.argv[1:] or str(promise) in sys.argv:
+        if not sys.argv[1:] or any(words in what for words in sys.argv[1:]):
             found = objection(check, *edit)
             missed += not found
             print(f"{promise} | {what} | {check} | {found or 'NOT CAUGHT'}", flush=True)

@@ -56,6 +56,7 @@ class Shadow:
         self.state = {"items": [0, 1], "flag": False, "said": "", "notes": [], "total": 0} | first["input"]
         self.budget, self.spent = first.get("budget_usd"), 0
         self.paused = self.retried = False
+        self.revived = 0  # the cursor when it was last retried after its end
         self.ended = self.ending = self.looked_back = None
         self.active, self.alive, self.steps = {}, {}, {}
         for name, spec in self.spec["steps"].items():
@@ -318,6 +319,7 @@ class Shadow:
         self.paused = False
 
     def run_retried(self, _, record):
+        self.revived = len(self.oracle.events) if self.ended else self.revived
         self.ended, self.retried, self.spent = None, True, 0
         self.deadline = self.at + SPANS[self.spec["timeout"]]
         for step in self.steps.values():
