@@ -6,6 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from rouse.core import limits, records
+from rouse.core.byindex import ByIndex
 from rouse.core.jobs import LOCAL
 from rouse.core.records import Record
 from rouse.core.run import Alive, Children, Mark, Run, StepState
@@ -142,30 +143,30 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
             if record.inputs is not None:
                 children = Children(record.inputs)
             elif children:
-                kept = {index: children.runs[index] for index in children.outputs}
+                kept = ByIndex[str]().plus((index, children.runs[index]) for index in children.outputs)
                 children = Children(children.inputs, runs=kept, outputs=children.outputs)
             _begin_attempt(run, name, status="running", deadline=record.deadline, children=children, turns=0)
         case records.ChildStarted(step=name, index=index):
             children = _children(run, name)
-            runs = children.runs | {index: record.child}
+            runs = children.runs.plus([(index, record.child)])
             _change(run, name, children=replace(children, next=index + 1, runs=runs))
         case records.ChildEnded(step=name, index=index):
             children = _children(run, name)
             if record.status == "succeeded":
-                children = replace(children, outputs=children.outputs | {index: record.output})
-                if index in children.errors:
-                    errors = {other: why for other, why in children.errors.items() if other != index}
-                    children = replace(children, errors=errors)
+                outputs = children.outputs.plus([(index, record.output)])
+                children = replace(children, outputs=outputs, errors=children.errors.minus(index))
             else:
-                children = replace(children, errors=children.errors | {index: record.error or record.status})
+                errors = children.errors.plus([(index, record.error or record.status)])
+                children = replace(children, errors=errors)
             _change(run, name, children=children)
             _spend(run, name, record.cost_usd)
         case records.ChildSpent(step=name):
             _spend(run, name, record.cost_usd)
         case records.ChildrenStopped(step=name):
             children = _children(run, name)
-            stopped = {index: "stopped" for index in children.runs if index not in children.outputs}
-            _change(run, name, children=replace(children, errors=stopped | children.errors))
+            done = {*children.outputs, *children.errors}
+            errors = children.errors.plus((index, "stopped") for index in children.runs if index not in done)
+            _change(run, name, children=replace(children, errors=errors))
         case records.Noted(step=name):
             _change(run, name, note=record.note)
             if record.node:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from rouse.core.byindex import ByIndex
 from rouse.core.jobs import LOCAL, Job, Workspace
 from rouse.core.records import Origin, RunEnded, VisitEnded
 from rouse.core.subscriptions import Subscription
@@ -28,9 +29,9 @@ class Children(Struct, frozen=True):
 
     inputs: list[dict[str, Json]]
     next: int = 0
-    runs: dict[int, str] = {}
-    outputs: dict[int, Json] = {}
-    errors: dict[int, str] = {}
+    runs: ByIndex[str] = ByIndex()
+    outputs: ByIndex[Json] = ByIndex()
+    errors: ByIndex[str] = ByIndex()
 
     @property
     def running(self) -> int:
@@ -39,12 +40,14 @@ class Children(Struct, frozen=True):
     @property
     def unfinished(self) -> tuple[str, ...]:
         """The ids of those that are running."""
-        done = self.outputs.keys() | self.errors.keys()
+        done = {*self.outputs, *self.errors}
         return tuple(child for index, child in self.runs.items() if index not in done)
 
     @property
     def unstarted(self) -> int | None:
         """The next one to start."""
+        if len(self.runs) == len(self.inputs):
+            return None
         return next((index for index in range(self.next, len(self.inputs)) if index not in self.runs), None)
 
 

@@ -178,7 +178,7 @@ def _step_view(workflow: Workflow, step: Step, state: StepState) -> dict[str, Js
         "note": state.note,
         "node": state.node,
         "cost_usd": state.cost_usd,
-        "children": state.children and [run for _, run in sorted(state.children.runs.items())],
+        "children": state.children and [run for _, run in state.children.runs.items()],
     }
     view |= {key: value for key, value in extras.items() if value}
     if state.subscriptions:
