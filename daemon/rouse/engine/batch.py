@@ -36,7 +36,7 @@ from rouse.store.transaction import Transaction
 _ALLOWANCE_OF_RUN = 200
 _ALLOWANCE_OF_ITEM = 1000
 _LOAD_AT_ONCE = 200
-_BREATHE_SECONDS = 0.01
+_BREATHE_SECONDS = 0.005  # a request needs several turns of the loop, and waits this long for each
 
 
 class Observer:
@@ -109,8 +109,9 @@ class Batch:
         await self.load(itertools.islice(itertools.chain(run_ids, subscribers), _LOAD_AT_ONCE))
 
     async def load(self, run_ids: Iterable[str]) -> None:
-        if missing := [run_id for run_id in dict.fromkeys(run_ids) if run_id not in self.held]:
-            self.held |= await self.world.loader.many(self.tx.unflushed, missing)
+        missing = [run_id for run_id in dict.fromkeys(run_ids) if run_id not in self.held]
+        for some in itertools.batched(missing, _LOAD_AT_ONCE, strict=False):
+            self.held |= await self.world.loader.many(self.tx.unflushed, some)
 
     async def get(self, run_id: str) -> Held | None:
         if run_id not in self.held:
@@ -165,7 +166,7 @@ class Batch:
                 stimulus = stimuli.Due()
         elif held.damage and isinstance(stimulus, stimuli.Retry):
             raise Conflict(f"Run {run_id} can't be retried. {held.damage}")
-        await self._breathe()
+        await self.breathe()
         return self._decide(self.held[run_id], stimulus)
 
     async def record(self, event: Event, digest: bytes | None = None) -> Event | None:
@@ -200,7 +201,7 @@ class Batch:
     async def settle(self) -> None:
         while self._later:
             await self._later.popleft()()
-            await self._breathe()
+            await self.breathe()
         self._allowance = _ALLOWANCE_OF_ITEM
 
     async def grant_slots(self) -> None:
@@ -231,7 +232,7 @@ class Batch:
                 self.held[run_id] = held._replace(snapshot_size=size, tail_size=0)
             if row.alarm is not None and (self.first_alarm is None or row.alarm < self.first_alarm):
                 self.first_alarm = row.alarm
-            await self._breathe()
+            await self.breathe()
         await self.tx.commit()
         world = self.world
         if self.cursor != world.cursor:
@@ -247,6 +248,12 @@ class Batch:
         for run_id, lane in self._taken:
             self.world.slots.want(run_id, lane)
         await self.tx.rollback()
+
+    async def breathe(self) -> None:
+        """Lets the listener answer during a long batch."""
+        if time.monotonic() - self._breathed > _BREATHE_SECONDS:
+            await asyncio.sleep(0)
+            self._breathed = time.monotonic()
 
     def _moment(self) -> Moment:
         allowance = min(self._allowance, _ALLOWANCE_OF_RUN)
@@ -326,9 +333,3 @@ class Batch:
             self._start_keys |= dict.fromkeys(unknown) | await stored_runs.start_keys(
                 self.tx.unflushed, unknown
             )
-
-    async def _breathe(self) -> None:
-        """Lets the listener answer during a long batch."""
-        if time.monotonic() - self._breathed > _BREATHE_SECONDS:
-            await asyncio.sleep(0)
-            self._breathed = time.monotonic()

@@ -115,15 +115,17 @@ class Engine:
             count_alive(world.slots.used, held.run, +1)
             self.dispatcher.follow(held, adopting=True)
 
-    def _committed(self, batch: Batch) -> None:
+    async def _committed(self, batch: Batch) -> None:
         for held in batch.changed():
             self.dispatcher.follow(held)
         self.alarms.expect(batch.first_alarm)
         self.metrics.committed(batch)
         for effect in batch.after_commit:
             effect()
+            await batch.breathe()
         for change in batch.changes:
             announce.log_records(*change)
+            await batch.breathe()
         if batch.tx.uses:
             for listener in list(self.listeners):
                 listener(batch)

@@ -117,6 +117,8 @@ class Loader:
         found = {run_id: self._cache[run_id] for run_id in ids if run_id in self._cache}
         if missing := [run_id for run_id in ids if run_id not in found]:
             for run_id, stored in (await stored_runs.load(db, missing)).items():
+                if stored.snapshot:
+                    await asyncio.sleep(0)  # many long runs in a row would hold up the listener
                 found[run_id] = await self.restore(db, run_id, stored)
         return found
 

@@ -39,9 +39,7 @@ class _Item:
 
 
 class Writer:
-    def __init__(
-        self, world: World, connection: aiosqlite.Connection, committed: Callable[[Batch], None]
-    ) -> None:
+    def __init__(self, world: World, connection: aiosqlite.Connection, committed: Work[None]) -> None:
         self._world = world
         self._connection = connection
         self._committed = committed
@@ -111,7 +109,7 @@ class Writer:
             self._failing = False
             log.info("store.recovered", run=None, step=None)
         try:
-            self._committed(batch)
+            await self._committed(batch)
         except Exception as error:  # the work is on disk, so it is answered all the same
             log.error("effects.crashed", run=None, step=None, exc_info=error)
         for item, answer in zip(items, answers, strict=True):
