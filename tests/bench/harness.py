@@ -27,11 +27,13 @@ class Figure:
     def median(self):
         return statistics.median(self.samples)
 
+    @property
+    def spread(self):
+        low, high = number(min(self.samples)), number(max(self.samples))
+        return f" ({low} to {high})" if low != high else ""
+
     def __str__(self):
-        spread = (
-            f"  ({number(min(self.samples))} to {number(max(self.samples))})" if len(self.samples) > 1 else ""
-        )
-        return f"{self.name:<64} {number(self.median):>9} {self.unit}{spread}"
+        return f"{self.name:<64} {number(self.median):>9} {self.unit}{self.spread}"
 
 
 def number(value):
@@ -48,11 +50,24 @@ def seconds(work):
     return time.perf_counter() - began
 
 
-def pss_mib(pid):
-    [line] = [
-        line for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines() if line.startswith("Pss:")
-    ]
-    return int(line.split()[1]) / 1024
+def pss_mib(pid, alone=True):
+    """`alone` counts the pages of Python and its packages in full, as where no other Python runs.
+
+    The kernel's own figure halves them as soon as this process has mapped them too.
+    """
+    total, field = 0, "Pss:"
+    for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
+        first, *rest = line.split(maxsplit=5)
+        if not first.endswith(":"):
+            field = "Rss:" if alone and "python" in rest[-1].lower() else "Pss:"
+        elif first == field:
+            total += int(rest[0])
+    return total / 1024
+
+
+def cpu_seconds(pid):
+    """Of all its threads, those that have ended too. This is the clock of clock_getcpuclockid(3)."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
-"""Runs that each wait for an event of their own, and then launch a process or nothing."""
+"""Rouse's side of `peers`: runs that each wait for an event of their own, and then launch a process or nothing."""
 
 import time
+from contextlib import contextmanager
+from functools import partial
 
-from tests.bench.harness import Figure, pss_mib, request, scratch_daemon, seconds, send_all
+from rouse.core.times import parse_instant
+from tests.bench.harness import CLIENTS, pss_mib, request, scratch_daemon, seconds, send_all
 from tests.support.daemon import eventually
-
-RUNS = 2000
-ROUNDS = 3
 
 WORKFLOW = """
     state: {ticket: {input: string}}
@@ -17,20 +17,21 @@ WORKFLOW = """
 THEN = {"nothing": "", "true": "run: [/bin/true]", "clock": "run: [/bin/date, +%s%N]"}
 
 
-def start(daemon):
+def start(daemon, prefix=()):
     daemon.configure(tables='[sources.ci]\nsecret_file = "webhook"')
     for name, action in THEN.items():
         daemon.define(WORKFLOW % action, f"then-{name}")
-    return daemon.start()
+    daemon.define("steps: {nap: {sleep: 20ms}}", "nap")
+    return daemon.start(prefix)
 
 
-def park(daemon, then, count):
+def park(daemon, then, count, first=0, clients=CLIENTS):
     """Runs a second."""
     starts = [
         request(daemon, "/api/runs", {"workflow": f"then-{then}", "input": {"ticket": f"{then}{n}"}})
-        for n in range(count)
+        for n in range(first, first + count)
     ]
-    return count / seconds(lambda: send_all(daemon, starts, 201))
+    return count / seconds(lambda: send_all(daemon, starts, 201, clients))
 
 
 def event_for(daemon, then, n):
@@ -39,17 +40,18 @@ def event_for(daemon, then, n):
     )
 
 
-def finished(daemon, then, limit=1):
-    return daemon.get(f"/api/runs?workflow=then-{then}&status=succeeded&limit={limit}")
+def finished(daemon, then):
+    return daemon.get(f"/api/runs?workflow=then-{then}&status=succeeded&limit=1")["total"]
 
 
-def wake(daemon, then, count):
+def wake(daemon, then, count, first=0, clients=CLIENTS):
     """Runs a second, until the last has finished."""
-    events = [event_for(daemon, then, n) for n in range(count)]
+    events = [event_for(daemon, then, n) for n in range(first, first + count)]
+    total = finished(daemon, then) + count
 
     def work():
-        send_all(daemon, events, 202)
-        eventually(lambda: finished(daemon, then)["total"] == count, 600)
+        send_all(daemon, events, 202, clients)
+        eventually(lambda: finished(daemon, then) == total, 600)
 
     return count / seconds(work)
 
@@ -73,18 +75,31 @@ def latencies(daemon, count):
     return found
 
 
-def measure():
-    parked = Figure("Start and park", "/s", [])
-    woken = Figure("Wake and finish, no process", "/s", [])
-    launched = Figure("Wake, launch and finish", "/s", [])
-    for _ in range(ROUNDS):
-        with scratch_daemon() as daemon:
-            start(daemon)
-            for then, figure in (("nothing", woken), ("true", launched)):
-                parked.samples.append(park(daemon, then, RUNS))
-                figure.samples.append(wake(daemon, then, RUNS))
-    yield from (parked, woken, launched)
+def lateness(daemon):
+    """Milliseconds from when a `sleep` is due until a long poll hears that its end is on disk."""
+    _, run = daemon.call("POST", "/api/runs", {"workflow": "nap"})
+    assert daemon.get(f"/api/runs/{run['id']}?after={run['records']}")["status"] == "succeeded"
+    return time.time() * 1000 - parse_instant(run["steps"]["nap"]["wait"]["sleep"]["until"])
+
+
+class Rouse:
+    def __init__(self, daemon):
+        self.daemon = daemon
+        self.start = daemon.start
+        self.park, self.wake, self.latencies = (partial(each, daemon) for each in (park, wake, latencies))
+
+    def kill(self):
+        self.daemon.kill()
+        self.daemon.log_file.unlink()  # or the start would be timed with reading it
+
+    def settle(self, _count):
+        """A restart leaves it nothing to catch up on."""
+
+    def memory(self):
+        return pss_mib(self.daemon.process.pid)
+
+
+@contextmanager
+def rouse(prefix=()):
     with scratch_daemon() as daemon:
-        park(start(daemon), "nothing", 10_000)
-        yield Figure("Memory (PSS) at 10,000 waiting runs", "MiB", [pss_mib(daemon.process.pid)])
-        yield Figure("Event to process started", "ms", latencies(daemon, 100))
+        yield Rouse(start(daemon, prefix))
