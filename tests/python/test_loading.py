@@ -72,6 +72,7 @@ def test_the_documented_examples_load(text):
         ),
         ('flow.team("t")', '"entry" is missing'),
         ("last_channel(type(sys))", "can't be held as JSON"),
+        ('flow.agent("b", "coder", f"Fix {S.n}")', "n is a channel here, not its value"),
     ],
 )
 def test_problems_name_their_line(line, message):

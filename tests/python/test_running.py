@@ -93,6 +93,9 @@ async def test_code_that_raises_fails_its_own_run(rig, define, line, error):
         ("flow.step('c', when=lambda s: None)", "gave None"),
         ("flow.agent('c', 'coder', lambda s: None)", "steps.c.prompt is null"),
         ("a.set(S.text, lambda s, _: Untrusted('x'))", "Declare it as Untrusted"),
+        ("flow.agent('c', 'coder', lambda s: f'{S.text}')", "flow.py:5: text is a channel here"),
+        ("flow.step('c', when=lambda s: S.n)", "as in lambda s: s.n"),
+        ("flow.step('c', when=lambda s: S.n == 1)", "as in lambda s: s.n"),
     ],
 )
 async def test_wrong_values_say_what_is_wrong(rig, define, line, error):

@@ -13,7 +13,7 @@ from rouse.authoring.context import Functions
 from rouse.authoring.document import Document, place
 from rouse.authoring.python.calls import MODULE, described, raised_at
 from rouse.authoring.python.workflow import Workflow
-from rouse.core.errors import Invalid
+from rouse.core.errors import EvaluationError, Invalid
 from rouse.core.workflow import Definition
 
 _ALONE = (
@@ -78,7 +78,7 @@ def _explained(error: BaseException, filename: str, version: str) -> str:
             line, message = error.lineno or line, f"{type(error).__name__}: {error.msg}."
         case ModuleNotFoundError() | ImportError(name=None):
             message = f"{message}. {_ALONE}"
-        case Invalid():
+        case Invalid() | EvaluationError():
             message = str(error)
         case SystemExit() | KeyboardInterrupt():
             message = f"it stopped while loading ({message}). A workflow file only defines its workflow."

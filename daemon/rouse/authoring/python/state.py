@@ -53,6 +53,19 @@ class AnyChannel:
             raise Invalid(f'"{name}" can\'t name this channel. Give it one name, with no "_" first.')
         self.name = name
 
+    def _as_value(self) -> NoReturn:
+        raise EvaluationError(
+            f"{self.name} is a channel here, not its value. "
+            f"Read it in a function of the state, as in lambda s: s.{self.name}."
+        )
+
+    if not TYPE_CHECKING:  # with `__eq__`, a type checker would accept any comparison
+        __str__ = __bool__ = _as_value
+        __hash__ = object.__hash__
+
+        def __eq__(self, other: object) -> bool:
+            return self is other if isinstance(other, AnyChannel) else self._as_value()
+
     def _compiled(self) -> core.Channel:
         raise NotImplementedError
 
