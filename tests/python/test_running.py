@@ -93,6 +93,8 @@ async def test_code_that_raises_fails_its_own_run(rig, define, line, error):
         ("flow.step('c', when=lambda s: None)", "gave None"),
         ("flow.agent('c', 'coder', lambda s: None)", "steps.c.prompt is null"),
         ("a.set(S.text, lambda s, _: Untrusted('x'))", "Declare it as Untrusted"),
+        ("async def no(s): return False\nflow.step('c', when=no)", "`when` can't be async"),
+        ("flow.step('c', when=lambda s: a.outcome)", "`when` gave a function"),
         ("flow.agent('c', 'coder', lambda s: f'{S.text}')", "flow.py:5: text is a channel here"),
         ("flow.step('c', when=lambda s: S.n)", "as in lambda s: s.n"),
         ("flow.step('c', when=lambda s: S.n == 1)", "as in lambda s: s.n"),
@@ -242,3 +244,14 @@ def test_a_sleeping_run_outlives_a_restart_and_an_edit(daemon):
     assert daemon.until(old, "succeeded")["output"] == "old 15"
     assert daemon.until(new, "succeeded")["output"] == "new 60"
     assert daemon.cli("verify").returncode == 0
+
+
+async def test_an_async_where_matches_nothing(rig, define):
+    await define("""
+        async def never(s, e): return False
+        flow = Workflow("flow", State)
+        flow.wait("w", flow.event(Source("ci"), "done", where=never), timeout="1h")
+    """)
+    run = await rig.start()
+    await rig.emit("done")
+    assert await rig.status(run) == "waiting"

@@ -34,6 +34,16 @@ def guarded[**P, T](function: Callable[P, T], *, plain: bool = False, in_run: bo
     return call
 
 
+def truth(answer: object, key: str) -> bool:
+    """A coroutine or an uncalled function is always true, which would pass for a yes."""
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise EvaluationError(f"`{key}` can't be async. Write a plain def.")
+    if callable(answer):
+        raise EvaluationError(f"`{key}` gave a function. Call it, as in step.outcome(s).")
+    return bool(answer)
+
+
 def described(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()[:2000]
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from rouse.authoring import teams
 from rouse.authoring.document import Path
 from rouse.authoring.expressions.conditions import bounded_capture
-from rouse.authoring.python.calls import guarded
+from rouse.authoring.python.calls import guarded, truth
 from rouse.authoring.python.outline import Outline
 from rouse.authoring.python.results import Event, Source
 from rouse.authoring.python.state import AnyChannel, Input, State
@@ -52,9 +52,9 @@ class Condition:
         def test() -> bool:
             heard = Event(event, "event", self._source)
             if self._state is None:
-                return bool(self._function(heard))
+                return truth(self._function(heard), "where")
             kept = {name: _Kept(name, captured) for name in ("state", "steps")}
-            return bool(self._function(self._state({**kept, "run": captured["run"]}), heard))
+            return truth(self._function(self._state({**kept, "run": captured["run"]}), heard), "where")
 
         return guarded(test, plain=True, in_run=False)()
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from rouse.authoring import teams
 from rouse.authoring.document import Path
-from rouse.authoring.python.calls import guarded
+from rouse.authoring.python.calls import guarded, truth
 from rouse.authoring.python.codec import to_json
 from rouse.authoring.python.outline import STAND_IN, Outline
 from rouse.authoring.python.results import AgentResult, ChildResult, ChildResults, Turn
@@ -131,7 +131,7 @@ def _gate(outline: Outline, path: Path, when: Callable[[State], object]) -> None
             raise EvaluationError(
                 "`when` gave None, which would skip the step unnoticed. Give True or False."
             )
-        return bool(answer)
+        return truth(answer, "when")
 
     outline.put(path, outline.computed(path, holds, plain=True))
 
