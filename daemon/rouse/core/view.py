@@ -38,7 +38,7 @@ def status_of(run: Run) -> str:
 
 
 def _asks(state: StepState) -> bool:
-    return any(isinstance(each, ForApproval) for each in (state.subscriptions or {}).values())
+    return state.subscriptions is not None and ForApproval in map(type, state.subscriptions.values())
 
 
 def needs_person(run: Run) -> bool:

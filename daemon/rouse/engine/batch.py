@@ -225,8 +225,7 @@ class Batch:
             held = self.held[run_id]
             run, row = held.run, row_of(held.workflow, held.run)
             stored_runs.put_row(self.tx, row, new=original is None)
-            old = subscriptions.rows_of(original, original.active) if original else set()
-            subscriptions.change(self.tx, old, subscriptions.rows_of(run, run.active))
+            subscriptions.change(self.tx, original, run)
             if held.needs_snapshot:
                 size = stored_runs.put_snapshot(self.tx, run)
                 self.held[run_id] = held._replace(snapshot_size=size, tail_size=0)
@@ -240,6 +239,7 @@ class Batch:
         world.slots.used = self.used
         for held in self.changed():
             world.loader.committed(held)
+        world.loader.trim(self.now)
 
     def changed(self) -> list[Held]:
         return [self.held[run_id] for run_id in self._originals]

@@ -21,6 +21,10 @@ log = structlog.get_logger()
 _DEFINITIONS = 64
 _CACHE_BYTES = 4 * limits.MIB
 _CACHE_LEAST = 8  # however large they are
+# Long runs that wake in quick turns would be read whole at each turn, so they get more room for a while.
+_BUSY_FOR = 10 * limits.SECOND
+_BUSY_RUNS = 256
+_BUSY_ROOM = 16
 _LONG_LOG = 32
 _SNAPSHOT_AFTER = 16 * limits.KIB
 
@@ -101,8 +105,14 @@ class Loader:
         if run.alive or (run.length > _LONG_LOG and not run.ended) or held.snapshot_size:
             self._cache[run.id] = held
             self._cached_bytes += _weight(held)
+
+    def trim(self, now: int) -> None:
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > _CACHE_LEAST:
-            self.forget(next(iter(self._cache)))
+            oldest = next(iter(self._cache.values())).run
+            busy = now - oldest.updated_at < _BUSY_FOR and len(self._cache) <= _BUSY_RUNS
+            if busy and self._cached_bytes <= _BUSY_ROOM * _CACHE_BYTES:
+                break
+            self.forget(oldest.id)
 
     def forget(self, run_id: str) -> None:
         if held := self._cache.pop(run_id, None):
@@ -117,14 +127,15 @@ class Loader:
         found = {run_id: self._cache[run_id] for run_id in ids if run_id in self._cache}
         if missing := [run_id for run_id in ids if run_id not in found]:
             for run_id, stored in (await stored_runs.load(db, missing)).items():
-                if stored.snapshot:
-                    await asyncio.sleep(0)  # many long runs in a row would hold up the listener
                 found[run_id] = await self.restore(db, run_id, stored)
         return found
 
     async def restore(self, db: Source, run_id: str, stored: Stored) -> Held:
         try:
-            snapshot, tail = stored.decode_snapshot(), stored.decode_tail()
+            snapshot = stored.decode_snapshot()
+            await _breathe(stored)
+            tail = stored.decode_tail()
+            await _breathe(stored)
             first = snapshot or tail[0]
             assert isinstance(first, Run | records.RunStarted)
             workflow = await self.workflow(db, first.origin.definition)
@@ -134,6 +145,12 @@ class Loader:
         except Exception as error:
             return await _salvage(db, run_id, stored, error)
         return Held(run, workflow, len(stored.snapshot), len(stored.tail))
+
+
+async def _breathe(stored: Stored) -> None:
+    """Lets the listener answer while a long run is loaded."""
+    if stored.snapshot:
+        await asyncio.sleep(0)
 
 
 def _fold(workflow: Workflow, snapshot: Run | None, tail: list[records.Record]) -> Run:

@@ -39,7 +39,14 @@ def rows_of(run: Run, steps: Collection[str]) -> set[SubscriptionRow]:
     }
 
 
-def change(tx: Transaction, old: set[SubscriptionRow], new: set[SubscriptionRow]) -> None:
+def change(tx: Transaction, before: Run | None, run: Run) -> None:
+    if before is None:
+        old, new = set(), rows_of(run, run.active)
+    else:
+        # A step that nothing happened to is the same object in both versions.
+        was, now = before.steps, run.steps
+        steps = [name for name in before.active | run.active if was.get(name) is not now.get(name)]
+        old, new = rows_of(before, steps), rows_of(run, steps)
     for row in old - new:
         tx.queue("DELETE FROM subscriptions WHERE topic = ? AND run = ? AND wait = ?", row)
     for row in new - old:
