@@ -16,6 +16,8 @@ from rouse.store.database import Reader
 from rouse.store.events import EventFilter
 from rouse.store.runs import RunFilter, RunRow
 
+_FOLD_AT_ONCE = 5000
+
 
 class Queries:
     def __init__(self, world: World, db: Reader) -> None:
@@ -29,8 +31,13 @@ class Queries:
             return held
         if not 1 <= at <= held.run.length:
             raise Invalid(f"Run {run_id} has no record {at}. Choose one from 1 to {held.run.length}.")
-        log = await stored_runs.log(self.db, run_id, limit=at)
-        return held._replace(run=await asyncio.to_thread(fold.fold, held.workflow.channels, log))
+        channels = held.workflow.channels
+        run = fold.fold(channels, await stored_runs.log(self.db, run_id, limit=1))
+        while page := await stored_runs.page(
+            self.db, run_id, run.length, min(at - run.length, _FOLD_AT_ONCE)
+        ):
+            run = await asyncio.to_thread(fold.fold_onto, channels, run, page)
+        return held._replace(run=run)
 
     def view(self, held: Held) -> dict[str, Json]:
         return run_view(held.workflow, held.run, self.world.clock())
@@ -61,15 +68,15 @@ class Queries:
         }
 
     async def log(self, run_id: str, after: int, limit: int) -> dict[str, Json]:
-        if not await stored_runs.row(self.db, run_id):
+        if not (row := await stored_runs.row(self.db, run_id)):
             raise no_such_run(run_id)
-        log = await stored_runs.log(self.db, run_id, after, limit + 1)
+        log = await stored_runs.page(self.db, run_id, after, limit)
         return {
             "records": [
                 {"n": n} | msgspec.to_builtins(record) | {"at": instant(record.at)}
-                for n, record in enumerate(log[:limit], after + 1)
+                for n, record in enumerate(log, after + 1)
             ],
-            "next": after + limit if len(log) > limit else None,
+            "next": after + len(log) if log and after + len(log) < row.length else None,
         }
 
     async def events(self, only: EventFilter, before: int | None, limit: int) -> dict[str, Json]:

@@ -14,6 +14,7 @@ from rouse.store.transaction import Transaction
 
 _LOG = msgspec.json.Decoder(list[Record])
 _RUN = msgspec.json.Decoder(Run)
+_PAGE_CHARS = 1_000_000
 
 
 class RunRow(NamedTuple):
@@ -118,6 +119,22 @@ async def log(db: Source, run: str, after: int = 0, limit: int = -1) -> list[Rec
         (run, after, limit),
     )
     return Stored(b"", bodies or b"").decode_tail()
+
+
+async def page(db: Source, run: str, after: int, limit: int) -> list[Record]:
+    """The records after `after`. Large ones end the page early, so that it is quick to decode."""
+    [(last,)] = await db.rows(
+        """
+        WITH RECURSIVE page(last, size) AS (
+            SELECT ?2, 0 UNION ALL
+            SELECT n, size + length(body) FROM page JOIN records ON run = ?1 AND n = last + 1
+            WHERE size < ?4 AND last < ?2 + ?3
+        )
+        SELECT max(last) FROM page
+        """,
+        (run, after, limit, _PAGE_CHARS),
+    )
+    return await log(db, run, after, last - after)
 
 
 def _of_type(*types: str) -> str:
