@@ -72,6 +72,9 @@ def test_the_documented_examples_load(text):
         ),
         ('flow.team("t")', '"entry" is missing'),
         ("last_channel(type(sys))", "can't be held as JSON"),
+        ("class T(State): task: str", "T.task is no channel"),
+        ("class T(State): task: input_channel(str)", "T.task is no channel"),
+        ("class T(State): notes = []", "T.notes is no channel"),
         ('flow.agent("b", "coder", f"Fix {S.n}")', "n is a channel here, not its value"),
     ],
 )
@@ -80,6 +83,17 @@ def test_problems_name_their_line(line, message):
         load(program(START + line), AROUND)
     assert refusal.value.problems[0].startswith("w.py:4: ")
     assert message in refusal.value.problems[0]
+
+
+def test_a_state_may_have_constants_and_annotated_channels():
+    text = """
+        from typing import Final
+        class S(State):
+            MOST: Final = 3
+            n: Channel[int] = last_channel(int, MOST)
+        flow = Workflow("w", S); flow.step("a")
+    """
+    assert {name: each.initial for name, each in load(program(text)).channels.items()} == {"n": 3}
 
 
 def test_a_file_without_a_workflow():

@@ -1,5 +1,6 @@
 """Channels, and the read-only view of a run that a workflow's functions are given."""
 
+import annotationlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
@@ -25,6 +26,18 @@ class RunInfo:
 
 class State:
     """Declare channels in a subclass. On the class each is a `Channel`; on an instance, its value."""
+
+    def __init_subclass__(cls) -> None:
+        # Either would look like a channel, but be in no log and shared by all runs.
+        hints = annotationlib.get_annotations(cls, format=annotationlib.Format.STRING)
+        fields = [name for name, hint in hints.items() if not ("ClassVar" in hint or "Final" in hint)]
+        mutable = [name for name, value in vars(cls).items() if isinstance(value, list | dict | set)]
+        for name in (*fields, *mutable):
+            if not (name.startswith("__") or isinstance(vars(cls).get(name), AnyChannel)):
+                raise Invalid(
+                    f"{cls.__name__}.{name} is no channel. Declare one, as in {name} = last_channel(int, 0), "
+                    "or move it out of the class."
+                )
 
     def __init__(self, scope: core.Scope) -> None:
         self._scope: core.Scope
