@@ -93,6 +93,7 @@ async def test_code_that_raises_fails_its_own_run(rig, define, line, error):
         ("flow.step('c', when=lambda s: None)", "gave None"),
         ("flow.agent('c', 'coder', lambda s: None)", "steps.c.prompt is null"),
         ("a.set(S.text, lambda s, _: Untrusted('x'))", "Declare it as Untrusted"),
+        ("flow.for_each('c', 'flow', lambda s: 'x')", "`for_each` got text"),
         ("async def no(s): return False\nflow.step('c', when=no)", "`when` can't be async"),
         ("flow.step('c', when=lambda s: a.outcome)", "`when` gave a function"),
         ("flow.agent('c', 'coder', lambda s: f'{S.text}')", "flow.py:5: text is a channel here"),

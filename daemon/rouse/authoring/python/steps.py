@@ -256,9 +256,14 @@ class Children[S: State, T](Node[S, ChildResults]):
         # Items need not be JSON, so the engine's items are what the functions make of them.
         def inputs(scope: core.Scope) -> Json:
             state: Any = outline.state(scope)
+            found = items(state) if callable(items) else items
+            if isinstance(found, str):
+                raise EvaluationError(
+                    "`for_each` got text, and would start a run for each letter. Give a list."
+                )
             return [
                 {name: to_json(function(state, item)) for name, function in self._inputs.items()}
-                for item in (items(state) if callable(items) else items)
+                for item in found
             ]
 
         outline.put((*path, "for_each"), outline.computed((*path, "for_each"), inputs, plain=False))
