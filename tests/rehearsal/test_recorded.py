@@ -1,5 +1,6 @@
 """Whatever a run went through, its own workflow replays it and its export passes."""
 
+import asyncio
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from rouse.engine.catalog import compile_entry
 from rouse.rehearsal.export import export
 from rouse.rehearsal.history import read_recording
 from rouse.rehearsal.replay import replay
-from rouse.testing import scenarios
+from rouse.testing import scenario, scenarios
 from tests.support.rig import Rig
 
 CHILD = """
@@ -157,8 +158,8 @@ async def check_recording(rig, run, name="flow"):
     assert replay(recording.workflow, recording.log, fresh) == (len(recording.log), None, 0, {})
     file = rig.folder / "workflows" / f"{name}.test.yaml"
     file.write_text((await export(recording)).text)
-    [scenario] = scenarios(file)
-    played, shown = await scenario.play_async(), await rig.show(run)
+    [exported] = scenarios(file)
+    played, shown = await exported.play_async(), await rig.show(run)
     assert (played.status, played.state, played.output) == (shown["status"], shown["state"], shown["output"])
     return file.read_text()
 
@@ -279,7 +280,35 @@ async def test_another_reducer_shows_in_the_state(edited):
 
 
 async def test_an_ordinary_run_exports_as_its_results_alone(edited):
-    [scenario] = detached((await export(edited.recording)).data)["scenarios"].values()
-    assert scenario.keys() == {"steps", "expect"}
-    assert [each["updates"] for each in scenario["steps"]["work"]] == [{"ok": False}, {"ok": True}]
-    assert scenario["expect"]["path"] == ["work", "work", "ask"]
+    [body] = detached((await export(edited.recording)).data)["scenarios"].values()
+    assert body.keys() == {"steps", "expect"}
+    assert [each["updates"] for each in body["steps"]["work"]] == [{"ok": False}, {"ok": True}]
+    assert body["expect"]["path"] == ["work", "work", "ask"]
+
+
+PYTHON = """from rouse import *
+flow = Workflow("flow", State)
+def late(s, e):
+    "Its docstring."
+    return e.data["n"] > 9
+big = flow.event(Source("ci"), "a", subject=lambda s: "x", where=lambda s, e: e.data["n"] > 1)
+waits = {"big": big, "late": flow.event(Source("ci"), "b", where=late)}
+first = flow.wait_any("first", waits, timeout="2h")
+"""
+
+
+def replayed(tmp_path, text, edit, keys, **options):
+    (file := tmp_path / "flow.py").write_text(text)
+    suite = scenario(file, **keys)._suite
+    played = asyncio.run(suite.play(suite.scenarios[0]))
+    assert played.problems == []
+    entry = compile_entry(Definition("python", edit, "copy.py"), None)
+    return replay(suite.main.workflow, played.log, entry.workflow, **options)
+
+
+def test_a_python_filter_diverges_by_its_code_and_not_its_line(tmp_path):
+    keys = {"expect": {"status": "waiting"}}
+    assert replayed(tmp_path, PYTHON, "# moved\n" + PYTHON.replace("Its", "A"), keys).divergence is None
+    _, recorded, now, _ = replayed(tmp_path, PYTHON, PYTHON.replace("> 1", "> 0"), keys).divergence
+    assert [each.where for each in recorded.subscriptions.values()] == ["e.data['n'] > 1", "e.data['n'] > 9"]
+    assert now.subscriptions["big"].where == "e.data['n'] > 0"

@@ -1,5 +1,7 @@
 """Event filters, for waits and for triggers."""
 
+import ast
+import linecache
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any, Self
@@ -15,6 +17,8 @@ from rouse.authoring.python.steps import Team, Visited, names
 from rouse.core import workflow as core
 from rouse.core.errors import EvaluationError, Invalid
 from rouse.core.values import Json
+
+_SHOWN_CHARS = 1000
 
 
 def put_filter(outline: Outline, path: Path, source: Source[Any], type: object, anyone: bool) -> None:
@@ -32,7 +36,7 @@ class Condition:
     ) -> None:
         if not isinstance(function, FunctionType):
             raise Invalid("`where` takes a function or a lambda.")
-        self.text = f"{function.__name__} on line {function.__code__.co_firstlineno}"
+        self.text = _source(function)[:_SHOWN_CHARS]
         self._function, self._source, self._state = function, source, state
 
     def capture(self, scope: core.Scope) -> Json:
@@ -57,6 +61,22 @@ class Condition:
             return truth(self._function(self._state({**kept, "run": captured["run"]}), heard), "where")
 
         return guarded(test, plain=True, in_run=False)()
+
+
+def _source(function: FunctionType) -> str:
+    """Its body, which pages show and replay compares. So it has no line number, layout or comment."""
+    code = function.__code__
+    last = max((line or 0, column or 0) for line, _, column, _ in code.co_positions())
+    for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
+        if not (isinstance(node, ast.Lambda | ast.FunctionDef) and node.lineno == code.co_firstlineno):
+            continue
+        if isinstance(node, ast.FunctionDef):
+            body = node.body[bool(ast.get_docstring(node)) :]
+            return "\n".join(map(ast.unparse, body)).removeprefix("return ")
+        # A line may hold several.
+        if (node.lineno, node.col_offset) <= last <= (node.end_lineno, node.end_col_offset):
+            return ast.unparse(node.body)
+    return function.__name__
 
 
 class _Kept:
