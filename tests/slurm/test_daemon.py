@@ -176,10 +176,15 @@ def test_a_restart_of_the_controller_loses_nothing(site, cluster):
     assert site.logged("slurm.recovered")
 
 
-def test_kill_ends_the_jobs_of_a_stopped_daemon(site, cluster):
+@pytest.mark.parametrize("command", ["kill", "restore"])
+def test_kill_and_restore_end_the_jobs_of_a_stopped_daemon(site, cluster, command, tmp_path):
     run = site.start().at_work()
     site.stop(signal.SIGTERM)
-    assert site.cli("kill").stdout == f"Ended {run} work.1.1\n"
+    if command == "kill":
+        assert site.cli("kill").stdout == f"Ended {run} work.1.1\n"
+    else:
+        site.cli("backup", tmp_path / "copy", check=True)
+        site.cli("restore", tmp_path / "copy", "--replace", check=True)
     assert not cluster.jobs()
     assert site.start().until(run, "failed")["steps"]["work"]["outcome"] == "lost"
 

@@ -78,13 +78,23 @@ async def test_what_slurm_cannot_give_fails_at_once_in_its_words(bench, cluster)
         "Memory specification can not be satisfied": bench.job("true", memory="9T"),
         "Invalid generic resource": bench.job("true", options=["--gres=gpu:1"]),
         "CPU count per node can not be satisfied": bench.job("true", cpus=CPUS + 1),
-        "PartitionTimeLimit": bench.job("true", options=["--time=61"]),
+        "Slurm can never start job": bench.job("true", options=["--time=61"]),
     }
     for words, report in zip(orders, await asyncio.gather(*map(bench.perform, orders.values())), strict=True):
         assert report.outcome == "failure"
         assert words in report.error
     assert not cluster.jobs()
     assert not bench.holders_of(TOKEN)
+
+
+async def test_a_job_waits_while_every_node_is_drained(bench, cluster):
+    cluster.call("scontrol", "update", "NodeName=n1,n2", "State=DRAIN", "Reason=Repairs")
+    try:
+        task, _ = bench.start(bench.job("true"))
+        await until(lambda: task.done() or (bench.told and "(" in bench.told[-1].note))
+    finally:
+        cluster.call("scontrol", "update", "NodeName=n1,n2", "State=UNDRAIN")
+    assert (await task).outcome == "success"
 
 
 async def test_without_slurms_client_it_says_what_to_install(bench, monkeypatch):
@@ -112,7 +122,7 @@ async def test_slurm_never_holds_a_secret(bench, cluster):
 async def test_odd_paths_and_names_stay_text(cluster, tmp_path):
     benches = [Jobs(tmp_path / name) for name in ("100%j $(x) 'é'", "back\\slash%j")]
     orders = [bench.command("pwd", step="a,b|%x é") for bench in benches]
-    reports = await asyncio.gather(*map(Jobs.perform, benches, orders))
+    reports = await asyncio.gather(*map(Jobs.perform, benches, orders, strict=True))
     for bench, order, report in zip(benches, orders, reports, strict=True):
         assert report.result["summary"] == str(bench.scratch())
         assert (bench.files(order).folder / "slurm.log").exists()

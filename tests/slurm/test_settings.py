@@ -11,7 +11,10 @@ from rouse.core.jobs import Placement, Whereabouts
 from rouse.core.limits import MINUTE
 from rouse.engine.folders import Folders
 from rouse.processes import layout
+from rouse.processes.slurm import fates
+from rouse.processes.slurm.client import UNLISTED, Job
 from rouse.processes.workspaces import Workspaces
+from rouse.processes.wrapper import Status
 from tests.python import programs
 from tests.rehearsal.test_recorded import check_recording
 from tests.support.authoring import load, problem
@@ -147,6 +150,24 @@ async def test_time_in_the_queue_is_free_and_the_run_replays_and_exports(rig, fi
     await (rig.finish("build") if finishes else rig.advance("1m"))
     assert (await rig.show(run))["steps"]["build"]["outcome"] == ("success" if finishes else "timeout")
     await check_recording(rig, run)
+
+
+@pytest.mark.parametrize(
+    ("job", "log", "words"),
+    [
+        (Job("7", "TIMEOUT"), "", "time limit on n1"),
+        (
+            UNLISTED,
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 12:00 DUE TO TIME LIMIT ***",
+            "time limit",
+        ),
+        (UNLISTED, "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch.", "out of memory"),
+    ],
+)
+def test_slurms_limits_are_failures_also_once_it_has_forgotten_the_job(job, log, words):
+    fate = fates.of_ended(job, "n1", Status(100, "text", 143, cut=True), log)
+    assert fate.outcome == "failure"
+    assert words in fate.error
 
 
 async def test_retention_finds_the_files_in_the_shared_folder(tmp_path):
