@@ -312,3 +312,9 @@ def test_a_python_filter_diverges_by_its_code_and_not_its_line(tmp_path):
     _, recorded, now, _ = replayed(tmp_path, PYTHON, PYTHON.replace("> 1", "> 0"), keys).divergence
     assert [each.where for each in recorded.subscriptions.values()] == ["e.data['n'] > 1", "e.data['n'] > 9"]
     assert now.subscriptions["big"].where == "e.data['n'] > 0"
+
+
+def test_an_error_that_only_moved_is_no_divergence(tmp_path):
+    text = PYTHON + 'first.catch(any=END); flow.agent("early", "coder", lambda s: str(first.result(s)))'
+    keys = {"steps": {"first": "timeout"}, "expect": {"error": "flow.py:9: steps.first.result has no value"}}
+    assert replayed(tmp_path, text, f"# moved\n{text}", keys).divergence is None

@@ -33,6 +33,7 @@ type Cause = records.RunStarted | stimuli.Stimulus
 
 ALLOWANCE = 200
 _LOOK_AHEAD = 1000
+_PLACE = re.compile(r"[\w.-]{1,255}\.py:\d+: ")
 _NOTHING = stimuli.Progressed(step="", visit=0, attempt=0, note="")  # only lets ready work begin
 _ATTEMPTS = (records.Queued, records.Subscribed, records.Delegated)
 
@@ -67,10 +68,16 @@ async def read_recording(db: Reader, run_id: str) -> Recording:
 
 
 def is_same(one: Record, other: Record) -> bool:
-    """As the log would give them back. A traceback names the lines of whichever file was loaded."""
-    if isinstance(one, records.RunEnded) and isinstance(other, records.RunEnded):
-        one = replace(one, traceback=other.traceback)
-    return one == other or bool(detached(one) == detached(other))
+    """As the log would give them back. Tracebacks and errors name the lines of whichever file was loaded."""
+    return one == other or _unplaced(one) == _unplaced(other)
+
+
+def _unplaced(record: Record) -> dict[str, Json]:
+    return {
+        **detached(record),
+        "traceback": None,
+        "error": _PLACE.sub("", getattr(record, "error", "") or ""),
+    }
 
 
 class History:
