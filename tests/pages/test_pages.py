@@ -2,6 +2,7 @@ import re
 from urllib.parse import urljoin
 
 from tests.pages.visitor import SOURCES, Visitor
+from tests.python.programs import program
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 
@@ -189,3 +190,28 @@ def test_streams_follow_a_run_and_end_with_the_daemon(daemon, visitor):
         assert frames[0] == frames[1] and 'name="token" value=""' in frames[0].html
         assert daemon.stop() == 0
     assert [line for line in daemon.logged() if line["level"] == "error"] == []
+
+
+def test_forms_take_every_type_that_python_can_declare(daemon, visitor):
+    (daemon.folder / "workflows" / "typed.py").write_text(
+        program("""
+        @dataclass
+        class Options:
+            depth: int = 2
+        class S(State):
+            counts = input_channel(dict[str, int])
+            pair = input_channel(tuple[int, str])
+            either = input_channel(int | str)
+            options = input_channel(Options)
+        flow = Workflow("typed", S)
+        flow.wait("ask", flow.approval("Go?"), timeout="1d", writes=[S.counts])
+        """)
+    )
+    daemon.reload()
+    text = visitor.get("/workflows/typed").text
+    assert 'JSON: {"name": 0}' in text and 'JSON: [0, "text"]' in text
+    form = {"value.counts": '{"a": 1}', "value.pair": '[1, "b"]', "value.either": '"c"'}
+    run = visitor.post("/workflows/typed", form).headers["Location"].removeprefix("../runs/")
+    assert 'name="value.counts"' in visitor.get(f"/runs/{run}").html
+    state = {"counts": {"a": 1}, "pair": [1, "b"], "either": "c", "options": {"depth": 2}}
+    assert daemon.show(run)["state"] == state

@@ -17,6 +17,7 @@ type Form = Mapping[str, str]
 type Schema = Mapping[str, Json]
 
 _MOST_FIELDS = 5000
+_NULL = {"type": "null"}
 
 
 async def read_form(request: web.Request, *, signed_in: bool = True) -> Form:
@@ -51,11 +52,13 @@ def fields_of(schema: Schema | None, path: tuple[str, ...] = ()) -> Iterator[Fie
         assert schema
         # A list channel offers a batch first, and a nullable type its own kind.
         inner, *others = declared.get("anyOf", [declared])
-        required = name in schema["required"] and {"type": "null"} not in others
+        required = name in schema.get("required", ()) and _NULL not in others
+        if inner.get("type") != "array" and any(each != _NULL for each in others):
+            inner = {"anyOf": [inner]}  # only JSON can say which of several kinds is meant
         kind, here = inner.get("type"), (*path, name)
         default = declared.get("default")
         hint = "" if default is None else f"Default: {_label(default)}"
-        if kind == "object" and required and inner["properties"]:
+        if kind == "object" and required and inner.get("properties"):
             yield from fields_of(inner, here)
         elif "enum" in inner or kind == "boolean":
             choices = {_label(each): each for each in inner.get("enum", (True, False))}
@@ -75,12 +78,14 @@ def _label(value: Json) -> str:
 
 
 def _example(schema: Schema) -> Json:
-    schema = schema.get("anyOf", [schema])[0]
+    schema = (schema.get("anyOf") or schema.get("oneOf") or [schema])[0]
     if "properties" in schema:
         return {name: _example(inner) for name, inner in schema["properties"].items()}
-    if "items" in schema:
-        return [_example(schema["items"])]
-    plain = {"integer": 0, "number": 0.5, "boolean": True}
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        return {"name": _example(values)}
+    if schema.get("type") == "array":
+        return [_example(each) for each in schema.get("prefixItems") or [schema.get("items", {})]]
+    plain: dict[str, Json] = {"integer": 0, "number": 0.5, "boolean": True, "object": {}}
     return schema["enum"][0] if "enum" in schema else plain.get(schema.get("type", ""), "text")
 
 
@@ -103,7 +108,7 @@ def values_of(schema: Schema | None, form: Form, *, partial: bool = False) -> di
             except Invalid as error:
                 problems += error.problems
         elif not field.required:
-            if name in within["required"]:
+            if name in within.get("required", ()):
                 holder[name] = None
         elif field.kind == "lines":
             holder[name] = []
