@@ -86,6 +86,7 @@ def test_workflows_show_triggers_and_problems_and_start_from_a_form(daemon, visi
         state:
           name: {input: string}
           tags: {input: [string]}
+          hosts: {input: [string], default: [x, y]}
           size: {input: number, default: 2}
           mode: {input: {one_of: [fast, safe]}, default: safe}
           extra: {input: any, default: 0}
@@ -97,6 +98,7 @@ def test_workflows_show_triggers_and_problems_and_start_from_a_form(daemon, visi
     daemon.reload()
     listed = visitor.get("/workflows").text
     assert "broken.yaml did not load" in listed and re.search(r"0 3 \* \* \* UTC , next in \d", listed)
+    assert "One on each line. Default: x, y" in visitor.get("/workflows/typed").text
     assert 'name="value.mode"' in visitor.get("/workflows/typed").html
     form = {
         "once": "1",
@@ -109,6 +111,7 @@ def test_workflows_show_triggers_and_problems_and_start_from_a_form(daemon, visi
     assert wrong.status == 422 and "input.name is missing" in wrong.text and "[1]</textarea>" in wrong.html
     [address] = {visitor.post("/workflows/typed", form).headers["Location"] for _ in range(2)}
     state = daemon.show(address.removeprefix("../runs/"))["state"]
+    assert state.pop("hosts") == ["x", "y"]
     assert state == {"name": "Zoë", "tags": ["a", "b"], "size": 2, "mode": "safe", "extra": [1]}
 
 

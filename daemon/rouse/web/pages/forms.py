@@ -66,7 +66,8 @@ def fields_of(schema: Schema | None, path: tuple[str, ...] = ()) -> Iterator[Fie
         elif kind in ("string", "integer", "number"):
             yield Field(here, kind, required, {}, hint)
         elif inner.get("items") == {"type": "string"}:
-            yield Field(here, "lines", required, {}, hint or "One on each line")
+            usual = f". Default: {', '.join(default)}" if default else ""
+            yield Field(here, "lines", required, {}, f"One on each line{usual}")
         else:
             yield Field(here, "json", required, {}, hint or f"JSON: {json.dumps(_example(inner))}")
 
