@@ -3,6 +3,7 @@ from urllib.parse import urljoin
 
 from tests.pages.visitor import SOURCES, Visitor
 from tests.python.programs import program
+from tests.support.daemon import eventually
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 
@@ -218,3 +219,13 @@ def test_forms_take_every_type_that_python_can_declare(daemon, visitor):
     assert 'name="value.counts"' in visitor.get(f"/runs/{run}").html
     state = {"counts": {"a": 1}, "pair": [1, "b"], "either": "c", "options": {"depth": 2}}
     assert daemon.show(run)["state"] == state
+
+
+def test_children_are_told_apart_by_their_inputs(daemon, visitor):
+    parent = "steps: {each: {workflow: flow, for_each: [a, b], with: {ticket: '${{ item }}'}}}"
+    daemon.define(parent, "parent")
+    daemon.reload()
+    run = daemon.run("parent")
+    eventually(lambda: daemon.get("/api/runs?status=waiting&workflow=flow")["total"] == 2)
+    daemon.emit("done", "b")
+    assert "Child runs a waiting b needs you" in visitor.get(f"/runs/{run}").text

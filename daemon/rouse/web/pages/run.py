@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -13,13 +14,14 @@ from rouse.core.updates import output_schema
 from rouse.core.values import Json
 from rouse.core.view import activity_of, run_view
 from rouse.store import runs as stored_runs
+from rouse.store.database import Reader
 from rouse.web.api import AnswerBody, Position
 from rouse.web.bodies import Model, validate
 from rouse.web.context import SERVICES, Services
 from rouse.web.pages.forms import Form, fields_of, read_form, values_of
 from rouse.web.pages.graph import caption, lay_out
 from rouse.web.pages.render import Values, live_page, page, problems_of, read_page_query, redirect
-from rouse.web.pages.text import Excerpt, excerpt
+from rouse.web.pages.text import Excerpt, clip, excerpt
 from rouse.web.pages.timeline import read_timeline
 from rouse.web.server import STATUSES
 
@@ -33,6 +35,12 @@ class RunQuery(Model):
     at: Position | None = None
     step: str | None = None
     until: Position | None = None  # the timeline's page
+
+
+class ChildRun(NamedTuple):
+    id: str
+    label: str
+    status: str
 
 
 @dataclass(slots=True)
@@ -62,7 +70,7 @@ async def _gather(services: Services, run_id: str, query: RunQuery) -> Values:
     steps = view["steps"]
     detailed = _detailed(steps, query.step)
     bodies = await stored_runs.latest_visits(db, run_id, run.length, detailed)
-    values = {
+    values: Values = {
         "live": None if past else query.model_dump(exclude={"at"}),
         "asked": query,
         "past": past,
@@ -94,7 +102,10 @@ async def _gather(services: Services, run_id: str, query: RunQuery) -> Values:
             "state": _state(run),
         }
 
-    return values | await asyncio.to_thread(work_out)
+    values |= await asyncio.to_thread(work_out)
+    for children in values["children"].values() if not past else ():
+        children[:] = [await _as_it_stands(db, child) for child in children]
+    return values
 
 
 def _detailed(steps: dict[str, Json], chosen: str | None) -> list[str]:
@@ -123,16 +134,31 @@ def _visits(names: list[str], bodies: list[tuple[int, stored_runs.Stored]]) -> d
     return visits
 
 
-def _children(run: Run, name: str) -> list[tuple[str, str]]:
-    """Each child's id and status. Those that went wrong or are at work come first."""
+def _children(run: Run, name: str) -> list[ChildRun]:
+    """Those that went wrong or are at work come first. Each is labelled with the inputs that set it apart."""
     if not (children := run.step(name).children):
         return []
     working = (
         index for index in children.runs if index not in children.outputs and index not in children.errors
     )
     groups = {"failed": children.errors, "running": working, "succeeded": children.outputs}
-    found = ((children.runs[index], status) for status, indexes in groups.items() for index in indexes)
-    return list(islice(found, _CHILDREN))
+    found = dict(islice(((index, status) for status, each in groups.items() for index in each), _CHILDREN))
+    given = [children.inputs[index] for index in found]
+    varied = [
+        key for key in (given[0] if given else ()) if any(each.get(key) != given[0][key] for each in given)
+    ]
+    labels = (clip(", ".join(excerpt(each.get(key), 60).text for key in varied), 60) for each in given)
+    return [
+        ChildRun(children.runs[index], label, status)
+        for (index, status), label in zip(found.items(), labels, strict=True)
+    ]
+
+
+async def _as_it_stands(db: Reader, child: ChildRun) -> ChildRun:
+    """To its parent, a child runs until it ends, even while it waits for a person."""
+    if child.status != "running" or not (row := await stored_runs.row(db, child.id)):
+        return child
+    return child._replace(status="asking" if row.needs_person else row.status)
 
 
 def _state(run: Run) -> dict[str, Excerpt]:
