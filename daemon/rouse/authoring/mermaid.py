@@ -29,7 +29,7 @@ def mermaid(workflow: Workflow) -> str:
     edges = [f"started --> {ids[name]}" for name in workflow.start]
     endings: set[str] = set()
     for name, step in workflow.steps.items():
-        label = "<br>".join(_escaped(line) for line in (name, _doing(step)) if line)
+        label = "<br>".join(_escaped(line) for line in (name, action_label(step)) if line)
         nodes.append(
             f'{ids[name]}(["{label}"])' if isinstance(step.action, Wait) else f'{ids[name]}["{label}"]'
         )
@@ -48,7 +48,7 @@ def mermaid(workflow: Workflow) -> str:
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in (*nodes, *edges))
 
 
-def _doing(step: Step) -> str:
+def action_label(step: Step) -> str:
     match step.action:
         case Agent(profile=profile):
             return f"agent {profile}"

@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 from itertools import accumulate
 from typing import Literal
 
-from rouse.authoring.mermaid import _doing
+from rouse.authoring.mermaid import action_label
 from rouse.core.workflow import CONTINUE, END, FAIL, Command, Step, Team, Wait, Workflow
 
 WIDTH, HEIGHT, MEMBER = 150, 42, 24
@@ -67,7 +67,7 @@ def caption(step: Step) -> str:
         case Command():
             return "command"
         case _:
-            return _doing(step)
+            return action_label(step)
 
 
 def lay_out(workflow: Workflow) -> Graph:
