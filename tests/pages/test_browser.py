@@ -154,3 +154,7 @@ async def test_it_works_under_a_proxys_prefix_without_scripts(daemon, browser):
         await page.get_by_role("button", name="Cancel the run").click()
         await expect(page.locator("#heading")).to_contain_text("Cancelled")
         assert page.url == f"{server.make_url('/ops/rouse')}/runs/{daemon.get('/api/runs')['runs'][0]['id']}"
+        await page.get_by_role("link", name="Events").click()
+        await page.get_by_role("button", name="Sign out").click()
+        await expect(page.get_by_role("main")).to_contain_text("rouse open")
+        assert await page.context.cookies() == []

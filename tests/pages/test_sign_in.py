@@ -70,6 +70,7 @@ def test_forged_forms_do_nothing(daemon, visitor):
         visitor.post(path, pause | {"token": ""}),
         visitor.post("/workflows/flow", {"value.ticket": "b", "token": "é"}),
         visitor.post("/sign-in", {"code": visitor.code()}, {"Sec-Fetch-Site": "same-site"}),
+        visitor.post("/sign-out", {}, {"Sec-Fetch-Site": "same-site"}),
         keyed.post(path, pause),  # all that a server on another port could send
     ]
     assert [page.status for page in refused] == [403] * len(refused)

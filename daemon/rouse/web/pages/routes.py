@@ -21,6 +21,7 @@ _ROUTES = (
     ("open", "GET", "/static/{file}", "render.static"),
     ("open", "GET", "/sign-in", "signin.offer"),
     ("open", "POST", "/sign-in", "signin.accept"),
+    ("open", "POST", "/sign-out", "signin.leave"),
     ("page", "GET", "/", "lists.runs"),
     ("page", "GET", "/events", "lists.events"),
     ("page", "GET", "/workflows", "workflows.index"),

@@ -95,6 +95,10 @@ def new_cookie(request: web.Request, key: str) -> str:
     )
 
 
+def no_cookie(request: web.Request) -> str:
+    return f"{_cookie_name(request.app[SERVICES])}=; Max-Age=0"
+
+
 def check_origin(request: web.Request) -> None:
     """SameSite is not enough: to it, another port of this host is the same site."""
     if site := request.headers.get("Sec-Fetch-Site"):

@@ -6,7 +6,7 @@ from rouse.web.bodies import Unauthorized
 from rouse.web.context import SERVICES
 from rouse.web.pages.forms import read_form
 from rouse.web.pages.render import page, redirect
-from rouse.web.pages.session import LINKS, new_cookie, session_of
+from rouse.web.pages.session import LINKS, check_origin, new_cookie, no_cookie, session_of
 
 
 async def offer(request: web.Request) -> web.Response:
@@ -22,6 +22,11 @@ async def accept(request: web.Request) -> web.Response:
     if not link:
         return _spent(request)
     return redirect(link.to, {"Set-Cookie": new_cookie(request, form.get("key", ""))})
+
+
+async def leave(request: web.Request) -> web.Response:
+    check_origin(request)
+    return redirect("./", {"Set-Cookie": no_cookie(request)})
 
 
 def _spent(request: web.Request) -> web.Response:
