@@ -56,7 +56,7 @@ CHECKS = Ending(
             "sha": STRING,
             "pull_request": INTEGER,
             "total": INTEGER,
-            "failed": list_of(record({"name": _OUTSIDERS, "conclusion": STRING, "url": STRING})),
+            "failed": list_of(record({"name": _OUTSIDERS, "conclusion": STRING, "url": _OUTSIDERS})),
             "reason": _OUTSIDERS,  # may name checks
         }
     ),
@@ -121,7 +121,7 @@ BUILT_INS = {
     "github/pull-request": replace(
         _built_in(
             {"title": STRING, "body?": STRING, "draft?": BOOLEAN},
-            {"number": INTEGER, "sha": STRING, "url": STRING, "branch": STRING},
+            {"number": INTEGER, "sha": STRING, "url": STRING, "branch": _OUTSIDERS},
             "no_changes",
             "not_writable",
         ),

@@ -96,7 +96,7 @@ class ApprovalResult(Result):
 class FailedCheck(Result):
     name: Untrusted
     conclusion: str
-    url: str | None
+    url: Untrusted | None
 
 
 class ChecksResult(Result):
@@ -116,7 +116,7 @@ class PullRequest(Result):
     number: int
     sha: str
     url: str
-    branch: str
+    branch: Untrusted
 
 
 class Logs(Result):
