@@ -60,6 +60,6 @@ def _news(record: Answer) -> str | None:
         case "visit.ended":
             usual = record["outcome"] in ("success", "failure", "skipped")
             return f"{step} {record['status']}" + ("" if usual else f" ({record['outcome']})")
-        case "route.taken" if step:
+        case "route.taken" if step and record["to"] != "continue":
             return f"{step} goes to {record['to']}"
     return None

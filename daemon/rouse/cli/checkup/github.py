@@ -38,6 +38,7 @@ _PROBES: tuple[tuple[str, str, str, Json, str | None], ...] = (
     ),
     ("Webhooks: read", "GET", "/hooks/0/deliveries", None, "deliveries that failed are not fetched"),
 )
+_REMEDIES = {"Checks: read": "Fine-grained tokens can't have it. Set up the webhook, or use a classic token."}
 
 
 def token(setup: Setup) -> Iterator[Finding]:
@@ -80,7 +81,11 @@ async def _try_token(client: Client, repo: str) -> list[Finding]:
                 except Refused as error:
                     if error.status == 403:
                         said = f'{repo}: the token lacks "{needs}"{f", so {loss}" if loss else ""}.'
-                        findings.append((warning if loss else problem)(said, "Add that permission to it."))
+                        findings.append(
+                            (warning if loss else problem)(
+                                said, _REMEDIES.get(needs, "Add that permission to it.")
+                            )
+                        )
         except Refused as error:
             return [problem(f"{repo}: {error}")]
         except RouseError as error:
