@@ -318,3 +318,14 @@ def test_an_error_that_only_moved_is_no_divergence(tmp_path):
     text = PYTHON + 'first.catch(any=END); flow.agent("early", "coder", lambda s: str(first.result(s)))'
     keys = {"steps": {"first": "timeout"}, "expect": {"error": "flow.py:9: steps.first.result has no value"}}
     assert replayed(tmp_path, text, f"# moved\n{text}", keys).divergence is None
+
+
+def test_a_shorter_timeout_diverges_from_a_run_that_still_waits(tmp_path):
+    keys = {"run": {"started_at": "1970-01-01T01:00:00Z"}, "expect": {"status": "waiting"}}
+
+    def after(minutes):
+        edit, until = PYTHON.replace("2h", "1h"), (60 + minutes) * 60_000
+        return replayed(tmp_path, PYTHON, edit, keys, path_only=True, until=until).divergence
+
+    assert after(59) is None
+    assert (after(61).recorded, after(61).now.outcome) == (None, "timeout")

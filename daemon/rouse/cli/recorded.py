@@ -16,6 +16,7 @@ from rouse.cli.text import line, print_json, say, to_json
 from rouse.core.records import Record
 from rouse.core.values import Json, detached
 from rouse.core.view import instant
+from rouse.engine.clock import wall_clock
 from rouse.rehearsal import export as exporting
 from rouse.rehearsal import replay as replaying
 from rouse.rehearsal.history import Recording, read_recording
@@ -63,7 +64,11 @@ def replay(run: str, file: Path, path_only: bool, as_json: bool) -> None:
     """
     recording = asyncio.run(_read(current_config().database, run))
     found = replaying.replay(
-        recording.workflow, recording.log, load_workflow(file).workflow, path_only=path_only
+        recording.workflow,
+        recording.log,
+        load_workflow(file).workflow,
+        path_only=path_only,
+        until=wall_clock(),
     )
     divergence = None
     if found.divergence:

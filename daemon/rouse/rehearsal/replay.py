@@ -31,9 +31,12 @@ class Replayed(NamedTuple):
 
 
 def replay(
-    original: Workflow, log: Sequence[Record], edited: Workflow, *, path_only: bool = False
+    original: Workflow, log: Sequence[Record], edited: Workflow, *, path_only: bool = False, until: int = 0
 ) -> Replayed:
-    """With `path_only`, prompts, arguments, filters, deadlines and values may differ."""
+    """With `path_only`, prompts, arguments, filters, deadlines and values may differ.
+
+    `until` is the present: a run that hasn't ended has been waiting since its last record.
+    """
     history = History(original, log)
     edited = dataclasses.replace(edited, name=history.started.workflow)  # a copy may be named by its file
     run: Run | None = None
@@ -54,7 +57,13 @@ def replay(
         if divergence := _compare(log, turn, now, path_only):
             return Replayed(len(log), divergence, unchecked, {})
     assert run
-    old, new = detached(dict(fold(original.channels, log).state)), detached(dict(run.state))
+    last = fold(original.channels, log)
+    silence = turn._replace(cause=None, at=until, start=len(log), length=0, before=last)
+    if (alarm := _as_it_would_come(original, edited, run, silence)).cause:
+        now = history.decide(edited, run, alarm).records
+        if divergence := _compare(log, alarm, now, path_only):
+            return Replayed(len(log), divergence, unchecked, {})
+    old, new = detached(dict(last.state)), detached(dict(run.state))
     changed = {name: (value, new[name]) for name, value in old.items() if name in new and value != new[name]}
     return Replayed(len(log), None, unchecked, changed)
 
