@@ -108,6 +108,7 @@ def test_the_timeline_steers_the_run(flow):
         ({"expect": {"prompts": {"work": {"has": "tidy", "visit": 2}}}}, "no prompt on visit 2"),
         ({"expect": {"elapsed": "1s"}}, "expected: 1s\n  actual:   0s"),
         ({"expect": {}}, "it expects nothing"),
+        ({"steps": GOOD | {"work": {"error": "Out of memory"}}}, 'has an "error", but would succeed'),
     ],
 )
 def test_what_is_reported(flow, keys, said):
@@ -156,6 +157,12 @@ def test_no_value_of_the_wrong_kind_crashes(flow, junk):
     places += [{"expect": {key: {"work": junk}}} for key in ("steps", "prompts", "with")]
     for keys in places:
         assert problems(flow, **{"expect": {"status": "cancelled"}, "bogus": 1} | keys)
+
+
+def test_a_command_does_not_succeed_with_an_exit_code(flow):
+    flow.write_text("steps: {test: {run: [make]}}")
+    said = problems(flow, steps={"test": {"result": {"exit_code": 2}}}, expect={"status": "succeeded"})
+    assert 'has an "exit_code", but would succeed' in said
 
 
 def test_a_stuck_child_says_what_it_waits_for(flow):

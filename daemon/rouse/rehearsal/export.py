@@ -230,9 +230,10 @@ class _Exporter:
         given = Result(outcome=outcome, entry=entry, cost_usd=more.get("cost_usd"))
         usual = {} if isinstance(step.action, Child) else default_result(run, step, given)
         fields = {key: value for key in usual if (value := (result or {}).get(key)) != usual[key]}
+        plain = outcome == "success" and not (more.get("error") or fields.get("exit_code"))
         head = {
             "entry": None if entry == first_entry(step) else entry,
-            "outcome": None if outcome == "success" else outcome,
+            "outcome": None if plain else outcome,
             "summary": fields.pop("summary") if isinstance(fields.get("summary"), str) else None,
             "result": fields or None,
         }

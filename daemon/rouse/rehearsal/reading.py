@@ -228,6 +228,7 @@ class _Reader(Fields):
                 "outcome",
             )
         spec["result"] = self.read((*path, "result"), spec.get("result", {}), fields)
+        self._success(path, spec)
         if "summary" in spec:
             spec["result"]["summary"] = spec.pop("summary")
         if "event" in spec:
@@ -238,6 +239,13 @@ class _Reader(Fields):
             self._child(path, spec, workflow, step, given=keys is _GIVEN_CHILD)
         spec.setdefault("times", times)
         return Result(path=path, entry=entry, **spec)
+
+    def _success(self, path: Path, spec: Mapping[str, Json]) -> None:
+        """Otherwise a failure that was meant would be played as a success."""
+        signs = {"error": spec.get("error"), "exit_code": spec["result"].get("exit_code")}
+        for key, value in signs.items():
+            if value and "outcome" not in spec:
+                self.refuse(path, f'it has an "{key}", but would succeed. Add "outcome: failure".')
 
     def _updates(self, path: Path, spec: Mapping[str, Json], workflow: Workflow, step: Step) -> Json:
         succeeds = spec.get("outcome", "success") == "success"
