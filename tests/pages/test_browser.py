@@ -129,6 +129,22 @@ async def test_updates_and_a_restart_leave_the_readers_work_alone(daemon, browse
     assert page.faults == []
 
 
+async def test_a_look_at_the_past_keeps_a_half_given_answer(daemon, browser):
+    daemon.define(TICKET)
+    run = daemon.start().run(ticket="a")
+    daemon.emit("done", "a")
+    page = await signed_in(browser, daemon)
+    await page.goto(f"{daemon.url}/runs/{run}")
+    await page.get_by_label("verdict.ship").select_option("yes")
+    await page.get_by_role("slider").press("Home")
+    await expect(page.locator("#heading")).to_contain_text("as it was")
+    await expect(page.locator(".approval")).to_be_hidden()
+    await page.get_by_role("slider").press("End")
+    await expect(page.get_by_label("verdict.ship")).to_be_visible()
+    await expect(page.get_by_label("verdict.ship")).to_have_value("yes")
+    await expect(page.locator(".outdated")).to_be_hidden()
+
+
 async def test_it_works_under_a_proxys_prefix_without_scripts(daemon, browser):
     async def forward(request):
         headers = {name: value for name, value in request.headers.items() if name != "Host"}

@@ -42,7 +42,7 @@ function tell(within) {
 
 const served = new WeakMap([...all("details")].map((each) => [each, each.open]));
 const holdsText = (node) =>
-  node.matches?.(".approval") && [...node.querySelectorAll("textarea, [type=number]")].some((each) => each.value);
+  node.matches?.(".approval") && [...node.querySelectorAll("textarea, select, [type=number]")].some((each) => each.value);
 
 function isReaders(node, attribute) {
   if (attribute === "value") return node.matches("input:not([type=hidden], [type=range])");
