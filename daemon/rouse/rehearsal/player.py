@@ -145,7 +145,7 @@ class _Player:
             return _REPEAT
         everything = stored_events.EventFilter()
         [(_, effects)] = await stored_events.newest(self.stage.queries.db, everything, stored.seq + 1, 1)
-        return "; ".join(filter(None, (effect.reason for effect in effects)))
+        return "; ".join(effect.reason.removesuffix(".") for effect in effects if effect.reason)
 
     async def _beat(self, path: Path, beat: Beat) -> None:
         held = self.held[self.root]
@@ -182,7 +182,7 @@ class _Player:
             raise _Halt(path, f"it was refused: {error}") from None
         if isinstance(stimulus, stimuli.Heard) and not decision.records:
             why = decision.unmatched.get(stimulus.step or "", "it has another source, type or subject")
-            raise _Halt(path, f"the wait doesn't take this event: {why}.")
+            raise _Halt(path, f"the wait doesn't take this event: {why.removesuffix('.')}.")
 
     async def _end(self, run_id: str, name: str, result: Result, child: tuple[int, str] | None) -> bool:
         run, workflow = self.held[run_id][:2]
