@@ -54,7 +54,7 @@ def test_a_follower_never_sees_half_a_secret_or_character(bench):
 
 
 def test_terminal_controls_and_broken_bytes_are_made_harmless(bench):
-    order = written(bench, b"\x1b[31ms3cret\x1b[0m-v\xc3\xa4lue\x07 \xff\r\n")
+    order = written(bench, b"\x1b[31ms3cret\x07\x1b[0m-v\xc3\xa4lue\x07 \xff\r\n")
     assert bench.output(order) == "*** \ufffd\r\n"
 
 

@@ -16,7 +16,8 @@ from rouse.processes.wrapper import Files, open_regular, read_bytes, size
 CHUNK = 128 * limits.KIB
 _LINE = 4 * limits.MIB  # room for a preset's last event, which holds its updates twice
 _BASE = limits.OUTPUT + 1  # an offset holds the places in both files, and stays below 2**53
-_CONTROLS = re.compile(r"\x1b\[[0-?]{0,40}[ -/]?[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]+")
+# It begins with one class of characters, which `re` scans for four times as fast as for alternatives.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f](?:(?<=\x1b)\[[0-?]{0,40}[ -/]?[@-~])?")
 
 
 def read_output(
