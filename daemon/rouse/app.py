@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import gc
 import signal
 from contextlib import AsyncExitStack, closing
 
@@ -85,6 +86,7 @@ async def _serve(config: Config, notifier: Notifier) -> None:
         stack.push_async_callback(drain.run, site, runner.server)
         if seconds := notifier.watchdog_seconds:
             stack.callback(asyncio.create_task(watchdog.feed(engine, seconds, notifier.alive)).cancel)
+        gc.freeze()  # modules and wiring live for ever, and would only lengthen the collector's pauses
         notifier.ready(_status(services))
         log.info("daemon.ready", url=config.listener_url, workflows=len(engine.world.catalog.entries))
 

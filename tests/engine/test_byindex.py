@@ -1,5 +1,5 @@
 import msgspec
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rouse.core.byindex import ByIndex
@@ -8,7 +8,6 @@ PLACES = st.integers(0, 200)
 CHANGES = st.lists(PLACES | st.lists(st.tuples(PLACES, st.text(max_size=2))))
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=50)
 @given(CHANGES)
 def test_every_version_stays_what_a_dict_would_be(changes):
     versions = [(ByIndex(), {})]

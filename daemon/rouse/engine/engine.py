@@ -123,6 +123,7 @@ class Engine:
         for effect in batch.after_commit:
             effect()
             await batch.breathe()
+        batch.after_commit.clear()  # some refer to the batch, which only the collector could then free
         for change in batch.changes:
             announce.log_records(*change)
             await batch.breathe()

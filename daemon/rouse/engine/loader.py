@@ -47,7 +47,7 @@ class Held(NamedTuple):
 def wanted_lanes(workflow: Workflow, run: Run) -> int:
     lanes = 0
     for _, lane in schedule.launchable(workflow, run):
-        lanes |= lane.value
+        lanes |= int(lane)
     return lanes
 
 

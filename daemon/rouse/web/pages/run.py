@@ -141,7 +141,7 @@ def _children(run: Run, name: str) -> list[ChildRun]:
     working = (
         index for index in children.runs if index not in children.outputs and index not in children.errors
     )
-    groups = {"failed": children.errors, "running": working, "succeeded": children.outputs}
+    groups = {"failed": iter(children.errors), "running": working, "succeeded": iter(children.outputs)}
     found = dict(islice(((index, status) for status, each in groups.items() for index in each), _CHILDREN))
     given = [children.inputs[index] for index in found]
     varied = [
