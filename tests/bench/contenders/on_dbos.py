@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from concurrent.futures import Future
 
+import uvloop
 from dbos import DBOS, SetWorkflowID
 
 from tests.bench.contenders.serving import Load, launch
@@ -64,4 +65,4 @@ async def main():
     await Load(park, wake, settle).serve()
 
 
-asyncio.run(main())
+uvloop.run(main())

@@ -1,9 +1,9 @@
 """LangGraph on its SQLite checkpointer: `interrupt` parks a thread, and `Command(resume=...)` wakes it."""
 
-import asyncio
 import sys
 from typing import TypedDict
 
+import uvloop
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -43,4 +43,4 @@ async def main(path):
         await Load(park, wake).serve()
 
 
-asyncio.run(main(sys.argv[1]))
+uvloop.run(main(sys.argv[1]))

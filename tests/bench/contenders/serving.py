@@ -1,6 +1,6 @@
 """A peer's side of the benchmark. Its clients are tasks in its own process, so it pays for no HTTP.
 
-Each line on stdin is a call of `Load`, and gets one line on stdout.
+Peers run on uvloop, as Rouse does. Each line on stdin is a call of `Load`, and gets one line on stdout.
 """
 
 import asyncio
