@@ -59,7 +59,8 @@ class Doors(ExitStack):
 
     def cli(self, *arguments):
         command = [ROUSE, "--config", self.daemon.config, *arguments]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        ended = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        assert not ended.returncode, ended.stderr
 
     def open_chat(self):
         self._chat = self.spawn(ROUSE, "mcp", "--config", self.daemon.config)

@@ -1,6 +1,7 @@
 """Every feature by each way that reaches it, at a usual size and at ten times that.
 
 Beside each time stand the daemon's own CPU time, and the longest that it kept /healthz waiting.
+Those probes add a few percent of the elapsed time to its CPU time.
 `SHAPES=chain,crowd` picks some of the functions in shapes.py.
 """
 
