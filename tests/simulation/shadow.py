@@ -124,8 +124,12 @@ class Shadow:
             )
             assert not found or "<untrusted-data" in before, "outsiders' text is not marked"
 
-    def has_room(self):
-        going = sum(each.job["kind"] != "action" for each in self.alive.values())
+    def has_room_for_child(self):
+        queued = (step.job for step in self.active.values() if step.job)
+        return self.has_room(sum(job["kind"] != "action" for job in queued))
+
+    def has_room(self, going=0):
+        going += sum(each.job["kind"] != "action" for each in self.alive.values())
         going += sum(not status for step in self.active.values() for _, status in step.children.values())
         return going < self.spec.get("max_parallel", 1000)
 
@@ -287,7 +291,7 @@ class Shadow:
 
     def child_started(self, step, record):
         assert record["index"] not in step.children, "a child run was started twice"
-        assert self.has_room(), "more than max_parallel"
+        assert self.has_room_for_child(), "more than max_parallel, or ahead of a queued process"
         step.children[record["index"]] = [record["child"], None]
 
     def child_ended(self, step, record):
@@ -382,7 +386,7 @@ class Shadow:
                 running = [run for run, status in step.children.values() if not status]
                 assert not any(self.oracle.runs[run].ended for run in running), "a child's end was not heard"
                 unstarted = len(step.children) < step.size
-                assert (running or unstarted) and not (prompt and unstarted and self.has_room())
+                assert (running or unstarted) and not (prompt and unstarted and self.has_room_for_child())
             assert now is None or step.deadline is None or now < step.deadline, "a timeout is overdue"
 
 

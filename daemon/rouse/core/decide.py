@@ -19,7 +19,7 @@ from rouse.core.run import Run
 from rouse.core.schedule import step_alarm
 from rouse.core.times import format_duration
 from rouse.core.updates import PASS, check_input, check_pass, check_updates
-from rouse.core.values import Json
+from rouse.core.values import Json, encode
 from rouse.core.workflow import Agent, Step, Workflow
 
 _TITLE_CHARS = 200
@@ -156,6 +156,9 @@ def _advance(draft: Draft) -> None:
             flow.end_run(draft, "failed", overspent)
         elif not run.active and not run.ready:
             flow.conclude(draft)
+        elif run.log_size > limits.LOG:
+            why = "The run's log grew past the limit of 256 MiB. Loop less, or keep large data in files."
+            flow.end_run(draft, "failed", why)
         elif draft.now >= run.deadline:
             return  # its alarm ends it, once results that were waiting have been read
         elif run.ready and not run.paused:
@@ -249,17 +252,22 @@ def _child_finished(draft: Draft, news: stimuli.ChildFinished) -> None:
         and index not in children.outputs
         and (index not in children.errors or news.status == "succeeded")  # after a retry of its own
     ):
-        draft.add(
-            records.ChildEnded(
-                at=draft.now,
-                step=news.step,
-                index=index,
-                status=news.status,
-                output=news.output,
-                error=news.error,
-                cost_usd=news.cost_usd,
-            )
+        ended = records.ChildEnded(
+            at=draft.now,
+            step=news.step,
+            index=index,
+            status=news.status,
+            output=news.output,
+            error=news.error,
+            cost_usd=news.cost_usd,
         )
+        if news.status != "succeeded" or children.size + len(encode(news.output)) <= limits.STATE:
+            draft.add(ended)
+            return
+        why = "The children's outputs are over the limit of 16 MiB in all. Keep large data in files."
+        draft.add(replace(ended, status="failed", output=None, error=why))
+        if news.step in draft.run.active:  # not tried again: the same outputs would come
+            flow.end_visit(draft, draft.workflow.steps[news.step], "failure", error=why)
     elif news.cost_usd:
         draft.add(records.ChildSpent(at=draft.now, step=news.step, child=news.child, cost_usd=news.cost_usd))
 

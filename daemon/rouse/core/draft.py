@@ -7,7 +7,9 @@ from rouse.core import fold
 from rouse.core.records import Record
 from rouse.core.run import Run
 from rouse.core.values import Json
-from rouse.core.workflow import Scope, Workflow
+from rouse.core.workflow import METER, Scope, Workflow
+
+_WORK_AT_ONCE = 50_000  # past this, a few heavy visits have used up the allowance
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Draft:
         "now",
         "records",
         "run",
+        "work",
         "workflow",
     )
 
@@ -50,24 +53,33 @@ class Draft:
         self.records: list[Record] = []
         self.at_step: str | None = None  # to blame if the workflow's own code raises
         self.begun = 0
+        self.work = 0  # in the units of expressions, of which 64 bytes of records are one too
         self.behind: dict[str, int] = {}  # steps that a past event moves, and their place among events
         self.given: dict[str, Json] = {}  # what a visit brought, for its record should a reducer raise
 
     def may_begin(self) -> bool:
+        if self.work > _WORK_AT_ONCE:
+            self.begun = self.moment.allowance
         allowed = self.begun < self.moment.allowance
         self.begun += allowed
         return allowed
 
     def add(self, record: Record) -> None:
+        before = self.run.log_size
         fold.apply(self.workflow.channels, self.run, record)
+        self.work += max(self.run.log_size - before, 0) >> 6
         self.records.append(record)
 
     def scope(self, **names: Json) -> Scope:
         run = self.run
+        names[METER] = self._charge
         names["state"] = run.state
         names["steps"] = _Steps(self.workflow, run)
         names["run"] = {"id": run.id, "url": run_url(self.moment.url, run.id)}
         return names
+
+    def _charge(self, units: int) -> None:
+        self.work += units
 
 
 class _Steps(Mapping[str, Json]):

@@ -144,7 +144,7 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
                 children = Children(record.inputs)
             elif children:
                 kept = ByIndex[str]().plus((index, children.runs[index]) for index in children.outputs)
-                children = Children(children.inputs, runs=kept, outputs=children.outputs)
+                children = Children(children.inputs, runs=kept, outputs=children.outputs, size=children.size)
             _begin_attempt(run, name, status="running", deadline=record.deadline, children=children, turns=0)
         case records.ChildStarted(step=name, index=index):
             children = _children(run, name)
@@ -154,7 +154,8 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
             children = _children(run, name)
             if record.status == "succeeded":
                 outputs = children.outputs.plus([(index, record.output)])
-                children = replace(children, outputs=outputs, errors=children.errors.minus(index))
+                size = children.size + len(encode(record.output))
+                children = replace(children, outputs=outputs, errors=children.errors.minus(index), size=size)
             else:
                 errors = children.errors.plus([(index, record.error or record.status)])
                 children = replace(children, errors=errors)
@@ -175,6 +176,7 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
             run.paused = isinstance(record, records.Paused)
         case records.Retried():
             run.ended, run.deadline, run.forgiven_usd = None, record.deadline, run.cost_usd
+            run.log_size = 0
             run.steps = {
                 name: replace(step, renewed=step.visit - (name in run.active))
                 for name, step in run.steps.items()
@@ -184,6 +186,7 @@ def apply(channels: Channels, run: Run, record: Record) -> None:
         case _:
             assert_never(record)
     run.length += 1
+    run.log_size += len(encode(record))
     run.updated_at = record.at
 
 

@@ -32,6 +32,7 @@ class Children(Struct, frozen=True):
     runs: ByIndex[str] = ByIndex()
     outputs: ByIndex[Json] = ByIndex()
     errors: ByIndex[str] = ByIndex()
+    size: int = 0  # of the outputs
 
     @property
     def running(self) -> int:
@@ -107,6 +108,7 @@ class Run(Struct, kw_only=True):
     deadline: int
     budget_usd: float | None
     length: int = 0
+    log_size: int = 0  # since the latest retry
     paused: bool = False
     ended: RunEnded | None = None
     cost_usd: float = 0.0

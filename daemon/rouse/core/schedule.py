@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntFlag
 
 from rouse.core import limits
-from rouse.core.jobs import LOCAL, ActionJob, AgentJob, Job, Order
+from rouse.core.jobs import LOCAL, ActionJob, AgentJob, CommandJob, Job, Order
 from rouse.core.run import Run, StepState
 from rouse.core.subscriptions import ForChecks, ForTime
 from rouse.core.updates import output_schema
@@ -63,7 +63,7 @@ def next_alarm(workflow: Workflow, run: Run) -> int | None:
             continue
         if state.deferred_until is not None:
             due = min(due, state.deferred_until)
-        elif state.children and state.children.unstarted is not None and has_room(workflow, run):
+        elif state.children and state.children.unstarted is not None and has_room_for_child(workflow, run):
             due = min(due, run.updated_at)
     return due
 
@@ -72,13 +72,19 @@ def _takes_turn(job: Job) -> bool:
     return not (isinstance(job, ActionJob) and job.readonly)
 
 
-def has_room(workflow: Workflow, run: Run) -> bool:
+def has_room_for_child(workflow: Workflow, run: Run) -> bool:
+    """A queued process has waited longer than a child that is yet to start, so its place is kept."""
+    jobs = (run.steps[name].job for name in run.active) if workflow.max_parallel else ()
+    return _has_room(workflow, run, kept=sum(isinstance(job, AgentJob | CommandJob) for job in jobs))
+
+
+def _has_room(workflow: Workflow, run: Run, kept: int = 0) -> bool:
     """Whether `max_parallel` allows one more process or child run."""
     if workflow.max_parallel is None:
         return True
     going = sum(not isinstance(alive.job, ActionJob) for alive in run.alive.values())
     going += sum(children.running for name in run.active if (children := run.steps[name].children))
-    return going < workflow.max_parallel
+    return going + kept < workflow.max_parallel
 
 
 def launchable(workflow: Workflow, run: Run) -> Iterator[tuple[str, Lane]]:
@@ -87,7 +93,7 @@ def launchable(workflow: Workflow, run: Run) -> Iterator[tuple[str, Lane]]:
     if run.paused or not run.active or any(alive.stopping for alive in run.alive.values()):
         return
     turns = [alive.job.readonly for alive in run.alive.values() if run.workspace and _takes_turn(alive.job)]
-    room = has_room(workflow, run)
+    room = _has_room(workflow, run)
     for name in run.active:
         job = run.steps[name].job
         if job is None or not (room or isinstance(job, ActionJob)):

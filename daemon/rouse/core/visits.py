@@ -9,7 +9,7 @@ from rouse.core.errors import EvaluationError, Invalid
 from rouse.core.handoff import handoff
 from rouse.core.jobs import ActionJob, AgentJob, CommandJob, Job
 from rouse.core.run import Mark
-from rouse.core.schedule import has_room
+from rouse.core.schedule import has_room_for_child
 from rouse.core.subscriptions import ForApproval, ForChecks, ForEvent, ForTime, Subscription
 from rouse.core.values import Json, detached, encode
 from rouse.core.workflow import Scope, Step
@@ -43,6 +43,11 @@ def begin_attempt(draft: Draft, step: Step) -> None:
     draft.at_step = step.name
     try:
         record = _attempt(draft, step)
+        if not isinstance(record, records.Delegated) and (size := len(encode(record))) > limits.ORDER:
+            raise Invalid(
+                f"Its prompt, arguments, env or wait come to {size:,} bytes, over the limit of 4 MiB. "
+                "Shorten them with truncate or a slice."
+            )
     except (EvaluationError, Invalid) as problem:
         # Not retried: the same state would give the same error.
         flow.end_visit(draft, step, "failure", error=str(problem))
@@ -150,11 +155,15 @@ def _child_inputs(draft: Draft, action: defined.Child) -> list[dict[str, Json]]:
         raise Invalid(
             f"for_each has {len(items):,} items, over the limit of {limits.FOR_EACH_ITEMS:,}. Split it."
         )
-    inputs, size = [], 0
+    inputs, size, before = [], 0, draft.work
     for item in items:
         inputs.append(detached(action.input(draft.scope(item=item))))
         if (size := size + len(encode(inputs[-1]))) > limits.STATE:
             raise Invalid("The children's inputs are over 16 MiB in all. Pass less in `with`.")
+        if draft.work - before > limits.FOR_EACH_WORK:
+            raise Invalid(
+                "`with` takes too much work over all the items. Work it out once, in an earlier `set`."
+            )
     return inputs
 
 
@@ -164,7 +173,7 @@ def tend_children(draft: Draft, step: Step) -> None:
     assert isinstance(action, defined.Child)
     while (children := draft.run.steps[step.name].children) and not draft.run.paused:
         index = children.unstarted
-        if index is None or not has_room(draft.workflow, draft.run) or not draft.may_begin():
+        if index is None or not has_room_for_child(draft.workflow, draft.run) or not draft.may_begin():
             break
         draft.add(
             records.ChildStarted(at=draft.now, step=step.name, index=index, child=draft.moment.new_id())

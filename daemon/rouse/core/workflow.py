@@ -12,6 +12,9 @@ from rouse.core.jobs import Env, Placement, Workspace
 from rouse.core.limits import DAY
 from rouse.core.values import Json
 
+METER = "$meter"
+"""In a scope, where no expression can name it: a function to tell how much work an evaluation took."""
+
 CONTINUE = "continue"
 END = "end"
 FAIL = "fail"

@@ -162,6 +162,7 @@ class Batch:
         if held.damage and not held.run.ended:
             subscriptions.drop_all(self.tx, run_id)
             self._decide(held, stimuli.Cancel(held.damage, "failed"))
+            self.later(partial(relay.stop_orphans, self, run_id))
             if not isinstance(stimulus, stimuli.Reported):
                 stimulus = stimuli.Due()
         elif held.damage and isinstance(stimulus, stimuli.Retry):

@@ -102,6 +102,8 @@ class Loader:
     def committed(self, held: Held) -> None:
         run = held.run
         self.forget(run.id)
+        if run.ended and not run.alive and _weight(held) > _CACHE_BYTES:
+            return
         if run.alive or (run.length > _LONG_LOG and not run.ended) or held.snapshot_size:
             self._cache[run.id] = held
             self._cached_bytes += _weight(held)

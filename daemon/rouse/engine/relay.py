@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rouse.core import records, stimuli
+from rouse.core import limits, records, stimuli
 from rouse.core.errors import Invalid, NotFound
+from rouse.core.run import Run
 from rouse.core.subscriptions import ForEvent
 from rouse.core.workflow import Child
 from rouse.engine.loader import Held
 from rouse.store import events as stored_events
+from rouse.store import runs as stored_runs
 
 if TYPE_CHECKING:
     from rouse.engine.batch import Batch
@@ -33,8 +35,7 @@ def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
             case records.ChildStarted():
                 batch.later(partial(_start_child, batch, held, record))
             case records.ChildrenStopped():
-                cancel = stimuli.Cancel(f"Stopped by its parent, run {run.id}")
-                batch.later(partial(_ask_children, batch, record.children, cancel))
+                batch.later(partial(_ask_children, batch, record.children, _stopped_by(run.id)))
             case records.Paused() | records.Resumed():
                 request = stimuli.Pause() if run.paused else stimuli.Resume()
                 for name in run.active:
@@ -52,6 +53,10 @@ def follow_up(batch: Batch, held: Held, new: Sequence[records.Record]) -> None:
                 )
                 batch.later(partial(_tell_parent, batch, parent.run, news))
                 untold = 0
+    if run.ended and (
+        held.damage or any(isinstance(step.action, Child) for step in held.workflow.steps.values())
+    ):
+        stored_runs.forget_nested(batch.tx, run.id)
     if parent and untold:
         # At once, or children that work side by side could each spend the whole budget.
         charge = stimuli.ChildCharged(step=parent.step, child=run.id, cost_usd=untold)
@@ -82,6 +87,11 @@ async def _start_child(batch: Batch, parent: Held, record: records.ChildStarted)
     if not children or children.runs.get(record.index) != record.child or record.index in children.errors:
         return  # stopped before it could start
     depth = run.origin.parent.depth + 1 if run.origin.parent else 1
+    top, most = await _top_of(batch, run), limits.NESTED_RUNS
+    if top is not run and await stored_runs.count_nested(batch.tx, top.id) > most:
+        why = f"Its children started over {most:,} runs between them. Use fewer items, or split the work."
+        await batch.decide(top.id, stimuli.Cancel(why, "failed"))
+        return
     try:
         batch.start(
             batch.world.catalog.find(action.workflow),
@@ -100,6 +110,22 @@ async def _start_child(batch: Batch, parent: Held, record: records.ChildStarted)
             error=f"not started: {error}",
         )
         await batch.decide(run.id, news)
+
+
+async def _top_of(batch: Batch, run: Run) -> Run:
+    """The highest run that is waiting for this one, or else itself."""
+    while (parent := run.origin.parent) and (held := await batch.get(parent.run)) and not held.run.ended:
+        run = held.run
+    return run
+
+
+async def stop_orphans(batch: Batch, parent: str) -> None:
+    """For a run that can no longer be read."""
+    await _ask_children(batch, await stored_runs.active_children(batch.tx, parent), _stopped_by(parent))
+
+
+def _stopped_by(parent: str) -> stimuli.Cancel:
+    return stimuli.Cancel(f"Stopped by its parent, run {parent}")
 
 
 async def _ask_children(batch: Batch, children: Sequence[str], request: stimuli.Request) -> None:

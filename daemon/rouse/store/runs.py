@@ -270,6 +270,25 @@ async def busy(db: Source) -> list[tuple[str, int, int]]:
     )
 
 
+async def active_children(db: Source, run: str) -> list[str]:
+    """It reads every active run's row, so it is only for a parent whose log can't say."""
+    rows = await db.rows("SELECT id FROM runs WHERE alarm IS NOT NULL AND parent = ?", (run,))
+    return [child for (child,) in rows]
+
+
+async def count_nested(tx: Transaction, run: str) -> int:
+    """Counts one more run that is nested under this one, and gives the total."""
+    [(total,)] = await tx.rows(
+        "INSERT INTO nested_runs VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count",
+        (run,),
+    )
+    return int(total)
+
+
+def forget_nested(tx: Transaction, run: str) -> None:
+    tx.queue("DELETE FROM nested_runs WHERE run = ?", (run,))
+
+
 async def start_keys(db: Source, keys: Collection[str]) -> dict[str, tuple[bytes, str]]:
     """The digest and run of each key that is known."""
     rows = await db.rows(

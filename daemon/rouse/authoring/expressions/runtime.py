@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rouse.authoring.types import NOUNS, Kind, Type, kind_of, show
 from rouse.core.errors import EvaluationError
 from rouse.core.values import Json, encode
-from rouse.core.workflow import Scope, Value
+from rouse.core.workflow import METER, Scope, Value
 
 WORK = 300_000
 """Units for one evaluation. A unit is one operation in a loop, one item walked, or 64 bytes handled."""
@@ -61,10 +61,14 @@ class Expr:
         run, text = self.run, self.text
 
         def evaluate(scope: Scope) -> Json:
+            frame = Frame(scope)
             try:
-                return run(Frame(scope))
+                return run(frame)
             except Unusable as error:
                 raise EvaluationError(f"{text} {error}") from None
+            finally:
+                if frame.fuel < WORK and (meter := scope.get(METER)):
+                    meter(WORK - frame.fuel)
 
         return evaluate
 
