@@ -25,7 +25,8 @@ from rouse.service.drain import Drain
 from rouse.service.notify import Notifier
 from rouse.statedir import hold_state_dir, publish_address
 from rouse.store import marks
-from rouse.store.database import open_reader, open_writer
+from rouse.store.database import StoreError, open_reader, open_writer, unusable
+from rouse.web.connections import Site
 from rouse.web.context import Services
 from rouse.web.server import build_application
 
@@ -38,7 +39,10 @@ def serve(config: Config) -> None:
     """Runs until SIGTERM or SIGINT. Processes are left running, for the next daemon to adopt."""
     faulthandler.enable()  # the watchdog's SIGABRT then shows where each thread hung
     with closing(configure_logging(config.log_level)), closing(Notifier()) as notifier:
-        uvloop.run(_serve(config, notifier))
+        try:
+            uvloop.run(_serve(config, notifier))
+        except StoreError as error:
+            raise unusable(config.database, error) from None
 
 
 async def _serve(config: Config, notifier: Notifier) -> None:
@@ -81,7 +85,7 @@ async def _serve(config: Config, notifier: Notifier) -> None:
         stack.push_async_callback(runner.cleanup)
         # First, since a client that systemd kept waiting is served as soon as the site starts.
         publish_address(config, config.listener_url)
-        site = web.SockSite(runner, listener, backlog=1024)
+        site = Site(runner, listener)
         await site.start()
         stack.push_async_callback(drain.run, site, runner.server)
         if seconds := notifier.watchdog_seconds:

@@ -5,7 +5,8 @@ import os
 import select
 import sys
 import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from contextlib import suppress
 
 import msgspec
@@ -18,6 +19,11 @@ from rouse.engine.clock import wall_clock
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _BACKLOG_BYTES = 4 * MIB
+_A_MINUTE = 10
+_RATIONED = (
+    *("webhook.refused", "connection.closed", "library.warned", "request.crashed"),
+    *("store.unreadable", "scheduler.failed", "attempt.held"),
+)
 _PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
 
 
@@ -31,6 +37,26 @@ def _stamp(_logger: WrappedLogger, level: str, line: EventDict) -> EventDict:
         "step": None,
     }
     return {**head, **line}
+
+
+class _Ration:
+    """For lines that an outsider or a failing disk can cause without end. The next counts those left out."""
+
+    def __init__(self) -> None:
+        self._written = {event: deque[float](maxlen=_A_MINUTE) for event in _RATIONED}
+        self._omitted = Counter[str]()
+
+    def __call__(self, _logger: WrappedLogger, _level: str, line: EventDict) -> EventDict:
+        if (written := self._written.get(event := line["event"])) is None:
+            return line
+        now = time.monotonic()
+        if len(written) == _A_MINUTE and now - written[0] < 60:
+            self._omitted[event] += 1
+            raise structlog.DropEvent
+        written.append(now)
+        if omitted := self._omitted.pop(event, 0):
+            line["omitted"] = omitted
+        return line
 
 
 def _as_json(_logger: WrappedLogger, _level: str, line: EventDict) -> str:
@@ -115,7 +141,7 @@ class _Libraries(logging.Handler):
 
 def configure_logging(level: str) -> Output:
     descriptor = sys.stderr.fileno()
-    processors: list[Processor] = [_stamp, structlog.processors.format_exc_info]
+    processors: list[Processor] = [_Ration(), _stamp, structlog.processors.format_exc_info]
     if os.isatty(descriptor):
         processors += [
             _without_nulls,

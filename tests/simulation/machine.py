@@ -117,6 +117,10 @@ class Wire:
     def in_transaction(self):
         return self.db.in_transaction
 
+    @property
+    def total_changes(self):
+        return self.db.total_changes
+
     def _reach(self):
         if self.life.dead:
             raise asyncio.CancelledError

@@ -67,7 +67,7 @@ class Dispatcher:
         self._unread = {each.order.id: asyncio.get_running_loop().create_future() for each in ended}
         found += [(each.order, await self._unread[each.order.id]) for each in ended]
         with suppress(Exception):  # each attempt then records its own, and the one at fault fails alone
-            await self._writer.insist(record_all)
+            await self._writer.insist(record_all, starting=True)
         self._unread.clear()
         self._read.set()
         await asyncio.wait([each.task for each in ended])

@@ -86,7 +86,8 @@ class Engine:
         schedulers: list[asyncio.Task[None]] = []
         try:
             await self.dispatcher.read_results()
-            await self.writer.insist(self.checks.look_again)  # also hands out the slots that are free
+            # This also hands out the slots that are free.
+            await self.writer.insist(self.checks.look_again, starting=True)
             schedulers += (asyncio.create_task(each.run()) for each in self.schedulers if schedule)
             yield
         finally:

@@ -1,6 +1,7 @@
 """The one writer. It takes all that has gathered in the inbox, commits it at once, and only then answers."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ import structlog
 from rouse.core.errors import RouseError, Unavailable
 from rouse.core.events import Event
 from rouse.engine.batch import Batch, World
-from rouse.store.database import StoreError, is_outage
+from rouse.store.database import StoreError, is_damage, is_outage, remedy_for
 from rouse.store.transaction import Transaction
 
 log = structlog.get_logger()
@@ -23,6 +24,7 @@ type Work[T] = Callable[[Batch], Awaitable[T]]
 INBOX_LIMIT = 10_000
 _BATCH_LIMIT = 200
 _LONGEST_BACKOFF_SECONDS = 2.0
+_RECOVERY_SECONDS = 60  # a disk that is nearly full fails and recovers by turns
 
 
 @dataclass(slots=True)
@@ -38,20 +40,26 @@ class _Item:
             self.answer.set_exception(error)
 
 
+def _take(queue: deque[_Item], most: int) -> list[_Item]:
+    return [queue.popleft() for _ in range(min(len(queue), most))]
+
+
 class Writer:
     def __init__(self, world: World, connection: aiosqlite.Connection, committed: Work[None]) -> None:
         self._world = world
         self._connection = connection
         self._committed = committed
         self._inbox: deque[_Item] = deque()
+        self._ahead: deque[_Item] = deque()  # the engine's own work, while the inbox is long
         self._woken = asyncio.Event()
         self._closing = False
         self._failing = False
+        self._next_recovery = 0.0
         self.idle = True
 
     @property
     def depth(self) -> int:
-        return len(self._inbox)
+        return len(self._inbox) + len(self._ahead)
 
     def submit[T](
         self, work: Work[T], *, event: Event | None = None, run: str | None = None, key: str | None = None
@@ -60,23 +68,35 @@ class Writer:
 
         `work` runs again if its batch is dropped, so it must change nothing outside the batch.
         """
-        if self._closing:
-            raise Unavailable("Rouse is stopping. Send this again in a moment.")
         if len(self._inbox) >= INBOX_LIMIT:
             raise Unavailable("Rouse is overloaded. Send this again in a moment.")
+        return self._enter(self._inbox, work, event, run, key)
+
+    def _enter[T](
+        self, queue: deque[_Item], work: Work[T], event: Event | None, run: str | None, key: str | None
+    ) -> asyncio.Future[T]:
+        if self._closing:
+            raise Unavailable("Rouse is stopping. Send this again in a moment.")
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._inbox.append(_Item(work, answer, event, run, key))
+        queue.append(_Item(work, answer, event, run, key))
         self.idle = False
         self._woken.set()
         return answer
 
-    async def insist[T](self, work: Work[T], *, run: str | None = None) -> T:
-        """For news that nobody will send again: outlasts a full disk or a locked database."""
+    async def insist[T](self, work: Work[T], *, run: str | None = None, starting: bool = False) -> T:
+        """For news that nobody will send again: outlasts a full disk or a locked database.
+
+        It passes a long inbox, and needs no limit: each attempt or scheduler has one at a time.
+        While the daemon is `starting`, damage is raised, since waiting can't mend it.
+        """
         delay = 0.05
         while True:
+            queue = self._ahead if self._ahead or len(self._inbox) >= _BATCH_LIMIT else self._inbox
             try:
-                return await self.submit(work, run=run)
-            except Unavailable:
+                return await self._enter(queue, work, None, run, None)
+            except Unavailable as refusal:
+                if starting and (cause := refusal.__cause__) and is_damage(cause):
+                    raise cause from None
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, _LONGEST_BACKOFF_SECONDS)
 
@@ -86,16 +106,17 @@ class Writer:
         self._woken.set()
 
     async def run(self) -> None:
-        while self._inbox or not self._closing:
-            if not self._inbox:
+        while self.depth or not self._closing:
+            if not self.depth:
                 self.idle = True
                 self._woken.clear()
                 await self._woken.wait()
                 continue
-            await self._write([self._inbox.popleft() for _ in range(min(len(self._inbox), _BATCH_LIMIT))])
+            items = _take(self._ahead, _BATCH_LIMIT // 2)
+            await self._write(items + _take(self._inbox, _BATCH_LIMIT - len(items)))
 
     async def _write(self, items: Sequence[_Item]) -> None:
-        batch = Batch(self._world, Transaction(self._connection))
+        batch, changes = Batch(self._world, Transaction(self._connection)), self._connection.total_changes
         try:
             answers = await self._fill(batch, items)
             await batch.commit()
@@ -105,8 +126,12 @@ class Writer:
                 await batch.abandon()
             await self._recover(items, error)
             return
-        if self._failing and batch.tx.uses:
-            self._failing = False
+        if (
+            self._failing
+            and self._connection.total_changes > changes
+            and time.monotonic() >= self._next_recovery
+        ):
+            self._failing, self._next_recovery = False, time.monotonic() + _RECOVERY_SECONDS
             log.info("store.recovered", run=None, step=None)
         try:
             await self._committed(batch)
@@ -138,14 +163,15 @@ class Writer:
         return answers
 
     async def _recover(self, items: Sequence[_Item], error: Exception) -> None:
-        if is_outage(error):
+        # Damage spares the items that don't touch the damaged page.
+        if is_outage(error) and not (is_damage(error) and len(items) > 1):
             if not self._failing:
                 self._failing = True
                 log.error("store.failed", run=None, step=None, error=str(error))
             for item in items:
-                item.fail(
-                    Unavailable(f"Nothing was stored: {error}. Check Rouse's disk, and send this again.")
-                )
+                refusal = Unavailable(f"Nothing was stored: {error}. {remedy_for(error)}")
+                refusal.__cause__ = error
+                item.fail(refusal)
         elif len(items) == 1:
             items[0].fail(error)
         else:

@@ -62,7 +62,7 @@ async def open_writer(path: Path | str) -> AsyncIterator[aiosqlite.Connection]:
                     f"BEGIN IMMEDIATE; {upgrade}\nPRAGMA user_version = {len(scripts)}; COMMIT;"
                 )
         except sqlite3.Error as error:
-            raise _unusable(path, error) from None
+            raise unusable(path, error) from None
         yield connection
 
 
@@ -85,12 +85,12 @@ async def _connect(
     try:
         connection = await aiosqlite.connect(target, timeout=_BUSY_SECONDS, **options)
     except sqlite3.Error as error:
-        raise _unusable(path, error) from None
+        raise unusable(path, error) from None
     try:
         try:
             [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
         except sqlite3.Error as error:
-            raise _unusable(path, error) from None
+            raise unusable(path, error) from None
         check_version(path, version)
         yield connection, version
     finally:
@@ -105,12 +105,31 @@ def check_version(path: Path | str, version: int) -> None:
         )
 
 
-def _unusable(path: Path | str, error: sqlite3.Error) -> UnusableDatabase:
-    damaged = not isinstance(error, sqlite3.OperationalError)
-    remedy = "Restore it from a backup." if damaged else "Check that it exists, its permissions and the disk."
+def unusable(path: Path | str, error: sqlite3.Error) -> UnusableDatabase:
+    remedy = "Check that it exists, its permissions and the disk."
+    if not isinstance(error, sqlite3.OperationalError):
+        remedy = "Restore it from a backup."
+    elif _is_locked(error):
+        remedy = "Close the program that is writing to it."
     return UnusableDatabase(f"Can't open {path}: {error}. {remedy}")
 
 
 def is_outage(error: Exception) -> bool:
     """A full disk, a lock or damage: the trouble of the store, and not of what was being stored."""
     return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+
+def is_damage(error: BaseException | None) -> bool:
+    return type(error) is sqlite3.DatabaseError
+
+
+def _is_locked(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def remedy_for(outage: Exception) -> str:
+    if is_damage(outage):
+        return "The database is damaged: stop Rouse, and restore a backup."
+    if _is_locked(outage):
+        return "Close the program that is writing to the database, and send this again."
+    return "Check Rouse's disk, and send this again."

@@ -1,15 +1,16 @@
 """Reading requests and writing answers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rouse.core import limits
-from rouse.core.errors import Invalid, RouseError, TooLarge, Unavailable, did_you_mean
+from rouse.core.errors import Invalid, RouseError, TooLarge, did_you_mean
 from rouse.core.values import Json, decode, encode
+from rouse.web.connections import waiting_for_client
 
 _READ_SECONDS = 30
 
@@ -26,13 +27,6 @@ class TooSlow(RouseError):
     code = "timeout"
 
 
-class Allowance:
-    """How many bytes of unverified bodies may be held at once."""
-
-    def __init__(self, size: int) -> None:
-        self.left = size
-
-
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
@@ -41,36 +35,26 @@ def answer(value: Json, status: int = 200, headers: Mapping[str, str] | None = N
     return web.Response(body=encode(value), status=status, content_type="application/json", headers=headers)
 
 
-@asynccontextmanager
-async def reading(
-    request: web.Request, limit: int, allowance: Allowance | None = None
-) -> AsyncIterator[bytes]:
+async def read_bytes(request: web.Request, limit: int) -> bytes:
     """The body, refused as soon as it is known to be too large."""
-    allowance = allowance or Allowance(limit)
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
     chunks, size = [], 0
     try:
-        if (request.content_length or 0) > limit:
-            raise _too_large(limit)
         # Most bodies arrive whole with their headers, and need no timer.
         async with asyncio.timeout(None if request.content.is_eof() else _READ_SECONDS):
-            while chunk := await request.content.readany():
-                chunks.append(chunk)
-                size += len(chunk)
-                allowance.left -= len(chunk)
-                if size > limit:
-                    raise _too_large(limit)
-                # Small bodies always get in, so large ones can't crowd them out.
-                if allowance.left < 0 and size > limits.BODY // 4:
-                    raise Unavailable(
-                        "Too many large bodies are arriving at once. Send this one again shortly."
-                    )
-        body = b"".join(chunks)
-        chunks.clear()
-        yield body
+            with waiting_for_client(request):
+                while chunk := await request.content.readany():
+                    chunks.append(chunk)
+                    if (size := size + len(chunk)) > limit:
+                        raise _too_large(limit)
+        return b"".join(chunks)
     except TimeoutError:
         raise TooSlow(f"The body did not arrive within {_READ_SECONDS} s. Send it again.") from None
+    except ConnectionError, HttpProcessingError, web.RequestPayloadError:
+        raise Malformed("The body was cut off, or its chunks are malformed. Send it again.") from None
     finally:
-        allowance.left += size
+        chunks.clear()  # a traceback would keep them until the next collection
 
 
 def _too_large(limit: int) -> TooLarge:
@@ -78,8 +62,7 @@ def _too_large(limit: int) -> TooLarge:
 
 
 async def read_body[M: Model](request: web.Request, model: type[M]) -> M:
-    async with reading(request, limits.BODY) as body:
-        return parse_body(body, model)
+    return parse_body(await read_bytes(request, limits.BODY), model)
 
 
 def parse_body[M: Model](body: bytes, model: type[M]) -> M:

@@ -4,11 +4,10 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rouse.core import limits
 from rouse.core.errors import Invalid, NotFound, RouseError, Unavailable
-from rouse.store.database import is_outage
-from rouse.web import api, webhooks
-from rouse.web.bodies import Allowance, Unauthorized, answer
+from rouse.store.database import is_outage, remedy_for
+from rouse.web import api, connections, webhooks
+from rouse.web.bodies import Unauthorized, answer
 from rouse.web.context import SERVICES, Services
 from rouse.web.metrics import add_metrics
 from rouse.web.pages.routes import add_pages, load
@@ -42,9 +41,8 @@ _PAGE_HEADERS = {
 
 
 def build_application(services: Services) -> web.Application:
-    app = web.Application(middlewares=[_guard])
+    app = web.Application(middlewares=[connections.serving, _guard])
     app[SERVICES] = services
-    app[webhooks.ALLOWANCE] = Allowance(2 * limits.WEBHOOK_BODY)
     app.router.add_get("/healthz", _healthz)
     app.add_routes([*webhooks.routes, *api.routes])
     add_metrics(app)
@@ -113,7 +111,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise
     except Exception as error:
         if is_outage(error):
-            outage = Unavailable(f"The database can't be read: {error}. Check Rouse's disk.")
+            log.error("store.unreadable", error=str(error))
+            outage = Unavailable(f"The database can't be read: {error}. {remedy_for(error)}")
             return await _refusal(request, outage)
         log.error("request.crashed", run=request.match_info.get("run"), step=None, exc_info=error)
         return await _refusal(request, _Internal("Rouse failed. Its log has the traceback."))

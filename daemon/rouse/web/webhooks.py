@@ -3,18 +3,18 @@
 import asyncio
 import base64
 import hmac
+import traceback
 
 from aiohttp import web
 
 from rouse.core import limits
-from rouse.core.errors import Invalid, NotFound
+from rouse.core.errors import Invalid, NotFound, RouseError
 from rouse.github.catchup import hook_of
 from rouse.github.webhooks import Delivery, read_delivery, signature_matches
-from rouse.web.bodies import Allowance, Malformed, Unauthorized, parse_body, reading, validate
+from rouse.web.bodies import Malformed, Unauthorized, parse_body, read_bytes, validate
 from rouse.web.context import SERVICES, Services
 from rouse.web.events import EventBody, receipt
 
-ALLOWANCE = web.AppKey("allowance", Allowance)
 routes = web.RouteTableDef()
 
 _TOLERANCE = 5 * limits.MINUTE
@@ -40,11 +40,18 @@ async def github(request: web.Request) -> web.Response:
         )
     if "X-Hub-Signature-256" not in request.headers:
         raise Unauthorized("The delivery has no X-Hub-Signature-256. Give the webhook a secret in GitHub.")
-    async with reading(request, limits.WEBHOOK_BODY, request.app[ALLOWANCE]) as body:
+    body = await read_bytes(request, limits.WEBHOOK_BODY)
+    try:
         if len(body) > _SLOW_TO_READ:
             delivery = await asyncio.to_thread(_open, services, request, body)
         else:
             delivery = _open(services, request, body)
+    except RouseError as refusal:
+        # An error from a thread is part of a cycle, which would keep the body until the next collection.
+        traceback.clear_frames(refusal.__traceback__)
+        raise
+    finally:
+        del body
     hook = hook_of(request.headers, delivery)
     engine = services.engine
     return receipt(delivery.event, await engine.metrics.timed(engine.deliveries.record(delivery, hook)))
@@ -74,10 +81,10 @@ async def other(request: web.Request) -> web.Response:
     secret = services.secrets.sources.get(source)
     if secret is None:
         raise NotFound("There is no such source. Add it to the config as [sources.NAME], with a secret_file.")
-    async with reading(request, limits.BODY, request.app[ALLOWANCE]) as body:
-        if not same_secret(bearer_of(request), secret):
-            _check_signature(request, body, secret, services.engine.world.clock())
-        sent = parse_body(body, EventBody)
+    body = await read_bytes(request, limits.BODY)
+    if not same_secret(bearer_of(request), secret):
+        _check_signature(request, body, secret, services.engine.world.clock())
+    sent = parse_body(body, EventBody)
     if sent.id is None and (message := request.headers.get("webhook-id")):
         sent = validate(sent.model_dump() | {"id": message}, EventBody)
     # The secret says who the sender is, whatever the body claims.

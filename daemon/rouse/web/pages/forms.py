@@ -10,7 +10,7 @@ from aiohttp import web
 from rouse.core import limits
 from rouse.core.errors import Invalid
 from rouse.core.values import Json, decode
-from rouse.web.bodies import Malformed, reading
+from rouse.web.bodies import Malformed, read_bytes
 from rouse.web.pages.session import check_form, check_origin, session_of
 
 type Form = Mapping[str, str]
@@ -23,11 +23,11 @@ _NULL = {"type": "null"}
 async def read_form(request: web.Request, *, signed_in: bool = True) -> Form:
     """Refuses a form that is not from one of these pages."""
     check_origin(request)
-    async with reading(request, limits.BODY) as body:
-        try:
-            pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
-        except ValueError:
-            raise Malformed("The form can't be read. Reload the page, and send it again.") from None
+    body = await read_bytes(request, limits.BODY)
+    try:
+        pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise Malformed("The form can't be read. Reload the page, and send it again.") from None
     form = {name: value.replace("\r\n", "\n") for name, value in pairs}
     # With no session, the guard has seen the API's token, which a browser never sends unasked.
     if signed_in and (session := session_of(request)):
