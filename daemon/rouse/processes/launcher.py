@@ -2,10 +2,12 @@
 
 import asyncio
 import shutil
+from contextlib import suppress
 from dataclasses import replace as amended
 from functools import partial
 from pathlib import Path
 
+import structlog
 from msgspec.structs import replace
 
 from rouse.config import Config, Profile, Secrets
@@ -20,7 +22,9 @@ from rouse.processes.masking import Masker
 from rouse.processes.presets import PRESETS
 from rouse.processes.slurm import job as slurm_job
 from rouse.processes.slurm.executor import SlurmExecutor
-from rouse.processes.wrapper import SCRIPT, Files, Launch, size, wrap
+from rouse.processes.wrapper import SCRIPT, Files, Launch, disk_is_full, size, wrap
+
+log = structlog.get_logger()
 
 _SMALL = 32 * limits.KIB  # so little is read faster than a thread is woken
 _BOOT_ID = 36  # the characters of `boot` that are the machine's; a restored database adds its own
@@ -61,7 +65,7 @@ class Processes:
                 await self._supervise(order, files, None, at_once)
             elif self._executors[order.executor].has_begun(files):
                 fate = await self._supervise(order, files, None, stop)
-            elif not stop.is_set():
+            elif await self._has_room(order, stop):
                 fate = await self._launch(order, files, workdir, stop)
         except Invalid as error:
             return Report(outcome="failure", error=self._masker.text(str(error)))
@@ -102,6 +106,15 @@ class Processes:
     ) -> Fate | None:
         tell = partial(self._listener, order)
         return await self._executors[order.executor].supervise(files, launch, stop, tell)
+
+    async def _has_room(self, order: Order, stop: asyncio.Event) -> bool:
+        """Waits out a full disk, on which an attempt could only fail. False if it is stopped first."""
+        if disk_is_full(self._config.files_dir):
+            log.warning("attempt.held", run=order.run, step=order.step)
+            while disk_is_full(self._config.files_dir) and not stop.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), 1)
+        return not stop.is_set()
 
     async def _launch(
         self, order: Order, files: Files, workdir: Workdir | None, stop: asyncio.Event
@@ -195,6 +208,7 @@ class Processes:
         report = reports.overruled(
             report, files, status, fate, stopped=stopped, rebooted=self._rebooted(order)
         )
+        report = reports.with_disk_trouble(report, files)
         if isinstance(order.job, AgentJob) and report.outcome == "success":
             # Nothing is left to resume, and a CLI's own transcript is not masked.
             home = layout.conversation_folder(self._config, order.run, order.step, order.visit)

@@ -15,10 +15,12 @@ from rouse.processes import sandbox
 from rouse.processes.executor import Fate
 from rouse.processes.masking import Masker
 from rouse.processes.output import tail
-from rouse.processes.wrapper import NAME, Files, Status, read_bytes, size
+from rouse.processes.wrapper import NAME, Files, Status, disk_is_full, read_bytes, size
 
 STOPPED = "It was stopped."
 LOST = "The process vanished before it finished: the machine restarted, or something killed it."
+FULL_DISK = "The disk was full while it ran, which may be the cause."
+UNKEPT = "[The rest was not kept, because the disk was full.]"
 _NOT_STARTED = re.compile(rf"{NAME}: (?:(?:line )?\d+: )?(?:exec: )?(.*): ([^:]+)")
 
 
@@ -59,6 +61,19 @@ def overruled(
     else:
         return report
     return replace(report, outcome=outcome, error=error, updates=None, not_before=None)
+
+
+def with_disk_trouble(report: Report, files: Files) -> Report:
+    """A summary that the disk cut short must not pass for whole, nor its failure for the command's own."""
+    cut = files.unkept("stdout") and files.output_size() <= limits.OUTPUT
+    if report.outcome != "success" and (cut or files.unkept("stderr") or disk_is_full(files.folder)):
+        # A preset's result is in the stream that was cut, so it is resumed.
+        outcome = "lost" if cut and report.resumable and report.error != STOPPED else report.outcome
+        report = replace(report, outcome=outcome, error=f"{FULL_DISK} {report.error}")
+    if cut and report.result and not report.resumable:
+        summary = f"{report.result['summary']}\n{UNKEPT}".lstrip()[-limits.SUMMARY_CHARS :]
+        report = replace(report, result=report.result | {"summary": summary})
+    return report
 
 
 def describe_exit(files: Files, code: int | None, masker: Masker) -> str:

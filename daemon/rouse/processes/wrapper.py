@@ -14,15 +14,20 @@ NAME = "rouse-wrapper"  # starts the shell's own complaints
 # Arguments: the attempt's folder, the output's format, the file for stdin, `cat` or nothing, the command.
 # The status file is the claim (`set -C` creates it exclusively) and, with its second line, the result. One
 # short write can't be seen half done, and a rename would cost an exec. A bare name goes through `exec`, so
-# that it is never taken for a builtin; a path needs no such subshell.
+# that it is never taken for a builtin; a path needs no such subshell. Where `cat` can't write, an empty
+# file says so, which needs no room, and the rest is thrown away so that the command can go on.
 CLAIM = """set -C
 echo "$$ $2" >"$1/status" || exit
 set +C
 """
 RUN = f"""if [ "$4" ]; then
   trap '' TERM
-  (ulimit -c 0; ulimit -f {limits.OUTPUT // 512 + 1}; exec "$4" <"$1/stdout.pipe") &
-  (ulimit -c 0; ulimit -f {limits.OUTPUT // 512 + 1}; exec "$4" <"$1/stderr.pipe" >&2) &
+  keep() {{
+    ulimit -c 0; ulimit -f {limits.OUTPUT // 512 + 1}
+    "$2" 2>/dev/null || {{ [ $? = 1 ] && {{ true >"$1/$3.unkept"; exec "$2" >/dev/null; }}; }}
+  }}
+  keep "$1" "$4" stdout <"$1/stdout.pipe" &
+  keep "$1" "$4" stderr <"$1/stderr.pipe" >&2 &
   exec >"$1/stdout.pipe" 2>"$1/stderr.pipe"
 fi
 rouse_cut=
@@ -72,6 +77,10 @@ class Files:
         except OSError, ValueError, IndexError:  # torn by a power cut or a full disk
             return Status(0, "text")
 
+    def unkept(self, stream: str) -> bool:
+        """Whether some of stdout or stderr could not be written."""
+        return (self.folder / f"{stream}.unkept").exists()
+
     def output_size(self) -> int:
         return size(self.stdout) + size(self.stderr)
 
@@ -89,7 +98,7 @@ class Launch:
 def wrap(
     files: Files, launch: Launch, *, output_format: str, prompt: str | None, relay: bool, script: str = SCRIPT
 ) -> Launch:
-    """With `relay`, output reaches its files through pipes and `cat`, at the price of two more processes.
+    """With `relay`, output reaches its files through pipes and `cat`, at the price of four more processes.
 
     The kernel then holds the limit even while no daemon runs, and `> /dev/stderr` truncates nothing.
     """
@@ -103,6 +112,15 @@ def wrap(
     cat = shutil.which("cat", path=os.defpath) or "cat" if relay else ""
     argv = ["/bin/sh", "-c", script, NAME, str(files.folder), output_format, stdin, cat, *launch.argv]
     return Launch(argv, launch.env, launch.cwd)
+
+
+def disk_is_full(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    # Some network file systems give no size.
+    return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < limits.ROOM_TO_LAUNCH
 
 
 def make_fifo(path: Path) -> None:
