@@ -129,7 +129,7 @@ def test_reads_secrets_apart_from_the_config(load, tmp_path):
     texts = {
         "webhook": "hook\n",
         "github": "\ufefftoken\r\n",
-        "deploys": " d ",
+        "deploys": "d e",
         "npm": "a\nb\n",
         "anthropic": "key",
     }
@@ -138,7 +138,7 @@ def test_reads_secrets_apart_from_the_config(load, tmp_path):
     secrets = load_secrets(config)
     assert (secrets.github_webhook, secrets.github_token) == ("hook", "token")
     named = {"NPM_TOKEN": "a\nb", "CHAT_WEBHOOK": ""}  # the optional one has no file
-    assert (secrets.sources, secrets.named) == ({"deploys": " d "}, named)
+    assert (secrets.sources, secrets.named) == ({"deploys": "d e"}, named)
     assert secrets.agents == {"coder": "key"}
     assert "hook" not in repr(secrets)
 

@@ -29,7 +29,9 @@ def load_secrets(config: Config) -> Secrets:
     optional = {f"secrets.{name}.file" for name, secret in config.secrets.items() if secret.optional}
     for key, path in config.secret_files.items():
         try:
-            values[path] = "" if key in optional and not path.exists() else _read(path)
+            values[path] = (
+                "" if key in optional and not path.exists() else _read(path, key.startswith("secrets."))
+            )
         except Invalid as error:
             problems.append(f"{config.path}: {key}: {path} {error}")
     if problems:
@@ -47,7 +49,8 @@ def load_secrets(config: Config) -> Secrets:
     )
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, for_steps: bool) -> str:
+    """A secret for steps may be any text, such as a private key. The rest are tokens."""
     if path.parts[0] == CREDENTIALS:
         raise Invalid("needs systemd's credentials. Add LoadCredential= to the unit, or write a plain path.")
     try:
@@ -64,4 +67,9 @@ def _read(path: Path) -> str:
         raise Invalid("is empty. Put the secret in it, or remove the key.")
     if "\0" in text:
         raise Invalid("holds a NUL character. Save it as UTF-8.")
+    if len(lines := [line for line in text.splitlines() if line.strip()]) == 1:
+        text = lines[0]
+    if not for_steps and (len(lines) > 1 or text != text.strip()):
+        cause = "has more than one line" if len(lines) > 1 else "has a space at its start or end"
+        raise Invalid(f"{cause}. Put only the secret in it.")
     return text
