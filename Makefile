@@ -22,6 +22,7 @@ soak: .venv/.dev
 	$(BIN)/python -m tests.simulation
 	$(BIN)/python -m tests.simulation.sweep
 	$(BIN)/python -m tests.simulation.sabotage
+	$(BIN)/python -m tests.faults.storm 200
 
 bench: .venv/.dev .venv/.peers
 	$(BIN)/python -m tests.bench $(PARTS)
