@@ -13,6 +13,7 @@ from rouse.engine.folders import Folders
 from rouse.processes import layout
 from rouse.processes.slurm import fates
 from rouse.processes.slurm.client import UNLISTED, Job
+from rouse.processes.workspace_remote import other_remote
 from rouse.processes.workspaces import Workspaces
 from rouse.processes.wrapper import Status
 from tests.python import programs
@@ -170,9 +171,16 @@ def test_slurms_limits_are_failures_also_once_it_has_forgotten_the_job(job, log,
     assert words in fate.error
 
 
+@pytest.mark.parametrize("key", ["state", "shared"])
+def test_a_workspace_cannot_come_from_where_processes_write(tmp_path, key):
+    config = config_of(tmp_path, 'shared_dir = "shared"')
+    with pytest.raises(Invalid, match=f"inside {key}_dir"):
+        other_remote(config, f"{tmp_path}/{key}/runs/r1/workspace", posted=False)
+
+
 async def test_retention_finds_the_files_in_the_shared_folder(tmp_path):
     config = config_of(tmp_path, 'shared_dir = "shared"')
-    mirror = Workspaces(layout.seen_from_nodes(config)).mirror("https://example.org/app.git").path
+    mirror = Workspaces(config).mirror("https://example.org/app.git").path
     for folder in (layout.run_folder(config, "r1"), mirror):
         folder.mkdir(parents=True)
         os.utime(folder, (0, 0))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import subprocess
 from collections.abc import Collection, Iterable
@@ -11,16 +12,20 @@ from pathlib import Path
 import structlog
 
 from rouse.config import Config
-from rouse.processes.layout import run_folder, seen_from_nodes
+from rouse.engine.clock import RUN_ID
+from rouse.processes.layout import run_folder
 from rouse.processes.workspaces import Workspaces
 
 log = structlog.get_logger()
+
+# A mirror, or one that a crash left half made or half removed.
+_MIRROR = re.compile(r"[0-9a-f]{32}\.git|new-[a-z0-9_]{8}|gone-[0-9a-f]{16}")
 
 
 class Folders:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._workspaces = Workspaces(seen_from_nodes(config))
+        self._workspaces = Workspaces(config)
         self._runs = config.files_dir / "runs"
         self._mirrors = config.files_dir / "mirrors"
 
@@ -29,13 +34,13 @@ class Folders:
 
     async def old_runs(self, before: int) -> list[str]:
         """The names of run folders that have not changed since."""
-        return await asyncio.to_thread(_unchanged, self._runs, before)
+        return await asyncio.to_thread(_unchanged, self._runs, RUN_ID, before)
 
     async def unused_mirrors(self, before: int) -> set[Path]:
         """Those that are old, and that no run's folder names. A run may begin to use one meanwhile."""
 
         def look() -> set[Path]:
-            unused = {self._mirrors / name for name in _unchanged(self._mirrors, before)}
+            unused = {self._mirrors / name for name in _unchanged(self._mirrors, _MIRROR, before)}
             if unused and self._runs.exists():
                 for folder in self._runs.iterdir():
                     unused -= {self.mirror_of(folder.name)}
@@ -55,12 +60,14 @@ class Folders:
         await asyncio.to_thread(_remove, gone)
 
 
-def _unchanged(folder: Path, before: int) -> list[str]:
+def _unchanged(folder: Path, ours: re.Pattern[str], before: int) -> list[str]:
+    """Only names that Rouse gives, since an operator may have had a `runs` or `mirrors` there before."""
     names = []
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):
-                if entry.stat(follow_symlinks=False).st_mtime_ns < before * 1_000_000:
+                changed = entry.stat(follow_symlinks=False).st_mtime_ns
+                if ours.fullmatch(entry.name) and changed < before * 1_000_000:
                     names.append(entry.name)
     return names
 

@@ -10,7 +10,6 @@ from rouse.github import fields
 from rouse.github.client import Client
 from rouse.github.survey import get_pull
 from rouse.processes.git import GitFailed, Remote
-from rouse.processes.layout import seen_from_nodes
 from rouse.processes.workspace_remote import github_remote, github_url, other_remote
 from rouse.processes.workspaces import Clone, PullHead, Workspaces
 
@@ -27,7 +26,7 @@ class Checkouts:
     def __init__(self, config: Config, secrets: Secrets, client: Client) -> None:
         self.config = config
         self.secrets = secrets
-        self.workspaces = Workspaces(seen_from_nodes(config))
+        self.workspaces = Workspaces(config)
         self._client = client
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
 
@@ -50,8 +49,6 @@ class Checkouts:
 
     async def _plan(self, order: Order, workspace: Workspace) -> Clone:
         repo = github_repo(self.config, workspace.repo)
-        if not repo:  # a repository in shared_dir is refused too, since a process could have written it
-            other_remote(seen_from_nodes(self.config), workspace.repo, posted=order.posted)
         remote = self.remote(repo) if repo else other_remote(self.config, workspace.repo, posted=order.posted)
         pull = None
         if workspace.pull_request is not None:

@@ -17,11 +17,6 @@ class Workdir:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def seen_from_nodes(config: Config) -> Config:
-    """For workspaces and mirrors, which go by `state_dir` and must be within reach of a cluster's nodes."""
-    return config.model_copy(update={"state_dir": config.files_dir})
-
-
 def run_folder(config: Config, run: str) -> Path:
     """Holds everything of one run, so removing it removes the run's files."""
     return config.files_dir / "runs" / _file_name(run)

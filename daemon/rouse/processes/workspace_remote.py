@@ -48,7 +48,9 @@ def other_remote(config: Config, url: str, *, posted: bool) -> Remote:
         )
     if protocol == "file":
         path = Path(unquote(url.removeprefix("file://")) if url.startswith("file://") else url).resolve()
-        if path.is_relative_to(config.state_dir.resolve()):
-            raise Invalid("The workspace's repo is inside state_dir. Name a repository outside it.")
+        # A process could have written a repository there.
+        for key, folder in (("state_dir", config.state_dir), ("shared_dir", config.files_dir)):
+            if path.is_relative_to(folder.resolve()):
+                raise Invalid(f"The workspace's repo is inside {key}. Name a repository outside it.")
         url = str(path)
     return Remote(url, "http:https" if protocol == "http" else protocol)

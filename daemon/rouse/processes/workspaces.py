@@ -70,7 +70,7 @@ class Workspaces:
 
     def mirror(self, url: str) -> Mirror:
         if url not in self._mirrors:
-            self._mirrors[url] = Mirror(self._config.state_dir / "mirrors" / f"{digest(url)}.git")
+            self._mirrors[url] = Mirror(self._config.files_dir / "mirrors" / f"{digest(url)}.git")
         return self._mirrors[url]
 
     def path(self, run: str) -> Path:
