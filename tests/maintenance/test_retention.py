@@ -258,6 +258,16 @@ async def test_only_old_folders_that_nothing_needs_are_removed(rig):
     assert set(rig.config.state_dir.glob("*/*")) == {foreign}
 
 
+async def test_the_operators_own_folders_in_runs_and_mirrors_stay(rig):
+    await keep(rig, runs="1d")
+    theirs = {folder_of(rig, "baseline"), folder_of(rig, "2026"), folder_of(rig, "linux.git", "mirrors")}
+    left = [folder_of(rig, name, "mirrors") for name in ("new-a1b2c3_4", "gone-" + "0" * 16)]
+    age(rig, *theirs, *left)
+    rig.engine.retention.folders = Folders(rig.config)
+    await rig.advance("2d")
+    assert set(rig.config.state_dir.glob("*/*")) == theirs
+
+
 def test_whatever_an_agent_left_goes_and_no_link_is_followed(tmp_path):
     folder, outside = tmp_path / "run", tmp_path / "outside"
     for each in (folder / "closed/inner", folder / "-rf \n*", outside):

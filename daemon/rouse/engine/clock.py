@@ -1,5 +1,6 @@
 """Time and ids. The engine is given its clock, so that it also runs under virtual time."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -8,6 +9,8 @@ type Clock = Callable[[], int]
 
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 _RANDOM_BITS = 18
+
+RUN_ID = re.compile(f"[{_DIGITS}]{{12}}")
 
 
 def wall_clock() -> int:

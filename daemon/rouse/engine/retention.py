@@ -152,9 +152,8 @@ class Retention:
 
     async def _remove_strays(self, folders: Folders, before: int) -> None:
         """Folders with no run: those that `rm` failed on, and those that a restored database never knew."""
-        for names in batched(await folders.old_runs(before), _NAMES_AT_ONCE, strict=False):
-            ids = {name for name in names if name.isascii() and name.isalnum()}
-            await folders.remove_runs(ids - await self._read(stored.known_runs, ids))
+        for ids in batched(await folders.old_runs(before), _NAMES_AT_ONCE, strict=False):
+            await folders.remove_runs(set(ids) - await self._read(stored.known_runs, ids))
 
     async def _remove_mirrors(self, folders: Folders, before: int) -> None:
         def at_work() -> set[str]:
