@@ -11,6 +11,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# No command that a test runs may find the developer's own service. An environment made afresh must set it too.
+os.environ["ROUSE_CONFIG"] = ""
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):

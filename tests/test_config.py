@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from rouse.config import find_config, load_config, load_secrets
+from rouse.config import load_config, load_secrets
 from rouse.core.errors import Invalid
 from rouse.core.limits import DAY
 from tests.support.parts import ROOT
@@ -56,15 +56,8 @@ def test_splits_the_listener(load, listen, host, port, url):
     assert (config.host, config.port, config.url) == (host, port, url)
 
 
-def test_finds_the_option_then_the_variable_then_the_folder(tmp_path, monkeypatch):
+def test_a_missing_file_is_named(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("ROUSE_CONFIG", raising=False)
-    assert find_config(None) is None
-    Path("rouse.toml").touch()
-    assert find_config(None) == Path("rouse.toml")
-    monkeypatch.setenv("ROUSE_CONFIG", "named.toml")
-    assert find_config(None) == Path("named.toml")
-    assert find_config(Path("given.toml")) == Path("given.toml")
     assert "given.toml: No such file" in problems(load_config, Path("given.toml"))[0]
 
 

@@ -15,7 +15,7 @@ from tests.support.daemon import ROUSE
 
 
 def rouse(folder, *arguments, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "ROUSE_CONFIG"} | variables
+    environment = os.environ | variables
     done = subprocess.run([ROUSE, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
     assert "Traceback" not in done.stderr
     return done

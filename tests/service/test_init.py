@@ -14,7 +14,8 @@ from tests.support.parts import ROOT, program
 
 
 def rouse(home, *arguments, command=(ROUSE,), **variables):
-    env = {"PATH": os.environ["PATH"], "HOME": str(home)} | variables
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "ROUSE_CONFIG": ""} | variables
+    env = {name: value for name, value in env.items() if value is not None}
     done = subprocess.run([*command, *arguments], cwd=home, env=env, capture_output=True, text=True, umask=0)
     assert "Traceback" not in done.stderr
     return done
@@ -64,11 +65,13 @@ def test_a_second_run_changes_nothing_and_brings_no_example_back(tmp_path):
 
 def test_a_users_units_verify_and_the_config_is_found_unasked(tmp_path):
     (home := tmp_path / "Zoë 100% $HOME").mkdir()
-    assert "--config" not in rouse(home, "init", "--user").stdout
+    assert "--config" not in rouse(home, "init", "--user", ROUSE_CONFIG=None).stdout
     verify(home / ".config/systemd/user", "user")
     escaped = f"{tmp_path}/Zoë 100%% $$HOME/.config/rouse/rouse.toml"
     assert f'--config "{escaped}"\n' in (home / ".config/systemd/user/rouse.service").read_text()
-    assert f"No daemon is running on {home}/.local/state/rouse" in rouse(home, "ls").stderr
+    assert (home / ".config/rouse/rouse.toml").exists()  # so the look-up ends before /etc
+    assert f"running on {home}/.local/state/rouse." in rouse(home, "ls", ROUSE_CONFIG=None).stderr
+    assert f"running on {home}/state." in rouse(home, "ls", ROUSE_CONFIG="").stderr
 
 
 def test_the_systems_units_verify_and_follow_the_config(tmp_path):

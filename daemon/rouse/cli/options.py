@@ -48,9 +48,9 @@ def config_path() -> Path | None:
 
 def standard_config() -> Path | None:
     """This folder's, else that of the user's service, else that of the system's."""
-    return next(
-        filter(Path.exists, (Path("rouse.toml"), places.of_user().config, places.SYSTEM.config)), None
-    )
+    # Empty, it keeps tests away from an installed service, and a script whose own variable was not set.
+    services = () if os.environ.get("ROUSE_CONFIG") == "" else (places.of_user(), places.SYSTEM)
+    return next(filter(Path.exists, (Path("rouse.toml"), *(each.config for each in services))), None)
 
 
 def current_config() -> Config:

@@ -1,6 +1,6 @@
 """The daemon's settings, read from one TOML file, and the secrets that it names."""
 
-from rouse.config.loading import find_config, load_config
+from rouse.config.loading import load_config
 from rouse.config.model import Config, GitHub, NamedSecret, Profile, Retention, Source
 from rouse.config.secrets import Secrets, load_secrets
 
@@ -12,7 +12,6 @@ __all__ = [
     "Retention",
     "Secrets",
     "Source",
-    "find_config",
     "load_config",
     "load_secrets",
 ]

@@ -1,7 +1,6 @@
-"""Finds and reads the config file, and words its problems."""
+"""Reads the config file, and words its problems."""
 
 import json
-import os
 import tomllib
 import unicodedata
 from collections.abc import Sequence
@@ -41,13 +40,6 @@ _REMEDIES = {
     "literal_error": "Write {expected}.",
     "value_error": "{error}",
 }
-
-
-def find_config(option: Path | None) -> Path | None:
-    """The `--config` option, else ROUSE_CONFIG, else rouse.toml in this folder if there is one."""
-    if named := option or os.environ.get("ROUSE_CONFIG"):
-        return Path(named)
-    return Path("rouse.toml") if Path("rouse.toml").exists() else None
 
 
 def load_config(path: Path | None) -> Config:
