@@ -1,13 +1,17 @@
 """The state folder: private, and held by one daemon at a time."""
 
 import fcntl
+import json
+import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rouse.config import Config
 from rouse.core.errors import Conflict, Invalid
+
+_NOTED = ("PATH", "CREDENTIALS_DIRECTORY")
 
 
 @contextmanager
@@ -40,7 +44,22 @@ def hold_state_dir(config: Config) -> Iterator[str]:
                 path.touch(mode=0o600)
         if config.shared_dir:
             _make_shared(config.shared_dir)
+        with suppress(OSError):  # a full disk must not stop a restart
+            noted = {name: os.environ[name] for name in _NOTED if name in os.environ}
+            (config.state_dir / "environment").write_text(json.dumps(noted))
         yield _token(config.token_file)
+
+
+def daemons_environment(config: Config) -> dict[str, str]:
+    """Where the running daemon finds programs and credentials. Empty if none runs as this user."""
+    with suppress(OSError, ValueError), (config.state_dir / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if config.state_dir.stat().st_uid == os.geteuid():
+                noted = json.loads((config.state_dir / "environment").read_text())
+                return {name: noted[name] for name in _NOTED if name in noted}
+    return {}
 
 
 def _make_shared(folder: Path) -> None:

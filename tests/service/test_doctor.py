@@ -126,6 +126,23 @@ def test_an_agent_needs_a_cli_that_starts_in_the_sandbox_and_a_login(daemon, tmp
     assert check(running.agents_start, daemon) == [("ok", "coder: 1.2.3, with a saved login. None")]
 
 
+def test_it_looks_where_the_running_daemon_looks(daemon, monkeypatch):
+    def statuses():
+        return {each["check"]: each["status"] for each in doctor(daemon)}
+
+    for folder, name in (("bin", "only-in-this-shell"), ("credentials", "ci")):
+        (daemon.folder / folder).mkdir()
+        (daemon.folder / folder / name).write_text("text")
+        (daemon.folder / folder / name).chmod(0o700)
+    source = '[sources.ci]\nsecret_file = "$CREDENTIALS_DIRECTORY/ci"'
+    daemon.configure(tables=f'[agents.a]\ncommand = ["only-in-this-shell"]\n{source}')
+    daemon.start(["env", f"CREDENTIALS_DIRECTORY={daemon.folder}/credentials"])
+    monkeypatch.setenv("PATH", f"{daemon.folder}/bin:{os.environ['PATH']}")
+    assert statuses().items() >= {("agents", "problem"), ("secrets", "ok")}
+    daemon.stop()
+    assert statuses().items() >= {("agents", "ok"), ("secrets", "warning")}
+
+
 def test_a_sandbox_that_cannot_start_is_a_problem(daemon, monkeypatch):
     (bwrap := daemon.folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1")
     bwrap.chmod(0o755)

@@ -5,7 +5,6 @@ import pwd
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -15,9 +14,9 @@ from rouse.cli.options import config_path, json_option
 from rouse.cli.text import plain, print_json
 from rouse.config import Config, load_config
 from rouse.core.errors import RouseError
+from rouse.statedir import daemons_environment
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
-_SERVICE_CREDENTIALS = Path("/run/credentials/rouse.service")
 
 
 @click.command()
@@ -50,12 +49,12 @@ def doctor(repos: tuple[str, ...], as_json: bool) -> None:
 
 
 def _examine(repos: tuple[str, ...]) -> Iterator[tuple[str, Finding]]:
-    if _SERVICE_CREDENTIALS.is_dir():
-        os.environ.setdefault("CREDENTIALS_DIRECTORY", str(_SERVICE_CREDENTIALS))
     try:
         path = (found := config_path()) and found.absolute()
         _become_owner(load_config(path))
-        config = load_config(path)  # the new user may not be able to, and has another ~
+        # Read again, since the new user may not be able to, and has another ~.
+        os.environ.update(daemons_environment(load_config(path)))
+        config = load_config(path)  # now with systemd's credentials
     except RouseError as error:
         yield "config", problem(str(error), "The other checks need the config, so mend it first.")
         return
