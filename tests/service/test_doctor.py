@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -160,6 +161,9 @@ def test_a_secret_that_everyone_can_read_is_a_problem(daemon):
         assert check(files.secrets, daemon)[0][0] == "ok"
         os.fchmod(secret.fileno(), 0o644)
         [(status, said)] = check(files.secrets, daemon)
+        credential = 'token_file = "$CREDENTIALS_DIRECTORY/github"'
+        daemon.configure(github=credential, tables=f'[sources.ci]\nsecret_file = "{secret.name}"')
+        assert [each[0] for each in check(files.secrets, daemon)] == ["problem", "warning"]
     assert status == "problem"
     assert f"chmod o= {secret.name}" in said
 
@@ -168,3 +172,26 @@ def test_a_secret_that_everyone_can_read_is_a_problem(daemon):
 def test_the_disk_is_judged_by_what_is_free(daemon, monkeypatch, mib, status):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=mib * 2**20))
     assert check(files.disk, daemon)[0][0] == status
+
+
+def test_a_full_shared_dir_is_a_problem_too(daemon, monkeypatch):
+    (shared := daemon.folder / "shared").mkdir()
+    daemon.configure('shared_dir = "shared"')
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=(path != shared) * 2**40))
+    assert [status for status, _ in check(files.disk, daemon)] == ["ok", "problem"]
+
+
+def test_a_workflow_that_everyone_can_write_is_a_problem(daemon):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        (file := Path(folder, "flow.yaml")).write_text("name: flow\nsteps: {a: {}}")
+        file.chmod(0o666)
+        daemon.configure(f'workflows_dir = "{folder}"')
+        (status, said), _ = check(files.workflows, daemon)
+    assert status == "problem"
+    assert f"chmod o-w {file}" in said
+
+
+def test_a_missing_git_is_a_problem(daemon, monkeypatch):
+    monkeypatch.setenv("PATH", str(daemon.folder))
+    assert [each["status"] for each in doctor(daemon) if each["check"] == "git"] == ["problem"]

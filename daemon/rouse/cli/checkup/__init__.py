@@ -10,6 +10,7 @@ CHECKS: list[tuple[str, Callable[[Setup], Iterable[Finding]]]] = [
     ("workflows", files.workflows),
     ("disk", files.disk),
     ("sandbox", running.sandbox_works),
+    ("git", running.git_is_there),
     ("agents", running.agents_start),
     ("slurm", cluster.slurm),
     ("token", github.token),

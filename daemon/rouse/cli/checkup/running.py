@@ -30,6 +30,11 @@ def sandbox_works(setup: Setup) -> Iterator[Finding]:
     yield ok("bubblewrap works.") if worked else problem(f"It could not start ({said}).", sandbox.REMEDY)
 
 
+def git_is_there(_: Setup) -> Iterator[Finding]:
+    found = shutil.which("git")
+    yield ok(found) if found else problem("It is not on the PATH, and workspaces need it.", "Install git.")
+
+
 def agents_start(setup: Setup) -> Iterator[Finding]:
     config = setup.config
     for name, profile in config.agents.items():
