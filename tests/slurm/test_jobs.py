@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rouse.core.jobs import CommandJob, Placement, Secret
 from rouse.processes.slurm import job as jobs
+from rouse.processes.slurm.client import Client, Unanswered
 from tests.support.parts import program
 from tests.support.processes import Bench, process_files, until
 from tests.support.slurm import CPUS, QUICK
@@ -148,6 +149,26 @@ async def test_the_sandbox_cannot_reach_slurm_even_where_its_folder_is_readable(
         assert report.outcome == "failure"
         assert report.result["summary"].startswith("sbatch: error: ")
         assert "munge/socket" in report.result["summary"]
+
+
+async def test_the_sandbox_starts_on_a_node_that_lacks_the_daemons_own_folders(cluster, tmp_path, instead):
+    """As with secrets under /etc/rouse, which only the daemon's machine has."""
+    program("bwrap")
+    bench = Jobs(tmp_path, "")
+    (tmp_path / ".env").write_text("private")
+    instead("sbatch", 'rm -r secrets; $REAL "$@"')
+    report = await bench.run(
+        f"test ! -s {tmp_path}/.env; test -s {tmp_path}/rouse.toml; cat /etc/resolv.conf"
+    )
+    assert (report.outcome, report.error) == ("success", None)
+
+
+async def test_a_controller_that_cannot_give_its_config_is_only_unreachable(bench, cluster, instead):
+    """In a configless cluster, each call first fetches slurm.conf."""
+    cluster.stop("slurmctld")
+    instead("sbatch", 'unset SLURM_CONF; SLURM_CONF_SERVER=127.0.0.1 $REAL "$@"')
+    with pytest.raises(Unanswered):
+        await Client().submit([], b"#!/bin/sh\n")
 
 
 async def test_a_submission_whose_answer_was_lost_is_found_and_not_repeated(bench, cluster, instead):

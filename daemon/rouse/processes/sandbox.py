@@ -8,10 +8,12 @@ attempt's own folders. So homes, /run, /var and their sockets are absent rather 
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import rouse
@@ -56,10 +58,21 @@ def confine(
     unpack = f'export {values}; unset {" ".join(carried)}; exec "$@"'
     mounts = _mounts(config, readable, writable)
     if elsewhere:
-        mounts = ["--ro-bind-try" if word == "--ro-bind" else word for word in mounts]
-    argv = [bwrap, *_OPTIONS, *mounts, "--chdir", str(launch.cwd)]
-    argv += ["/bin/sh", "-c", unpack, NAME, *launch.argv]
+        argv = ["/bin/sh", "-c", _fitted_to_node(bwrap, mounts), NAME]
+    else:
+        argv = [bwrap, *_OPTIONS, *chain.from_iterable(mounts)]
+    argv += ["--remount-ro", "/", "--chdir", str(launch.cwd), "/bin/sh", "-c", unpack, NAME, *launch.argv]
     return Launch(argv, carried | {"ROUSE_OUTPUT": launch.env["ROUSE_OUTPUT"]}, Path("/"))
+
+
+def _fitted_to_node(bwrap: str, mounts: list[list[str]]) -> str:
+    """A script that leaves out what its machine lacks: bwrap can neither show that nor hide it."""
+    # Each line puts its mount before the others. The node's resolv.conf may lead elsewhere than this one's.
+    lines = ['dns=$(command -p readlink -e /etc/resolv.conf) && set -- --ro-bind "$dns" "$dns" "$@"']
+    for mount in reversed(mounts):
+        check = "" if mount[0] == "--bind" else f"[ -e {shlex.quote(mount[-1])} ] && "
+        lines.append(f'{check}set -- {shlex.join(mount)} "$@"')
+    return "\n".join([*lines, f'exec {shlex.join([bwrap, *_OPTIONS])} "$@"'])
 
 
 def program_paths(argv: list[str], command: list[str], search: str) -> Iterator[Path]:
@@ -104,7 +117,7 @@ def _standard(config: Config) -> Iterator[Path]:
     yield from config.sandbox_readable
 
 
-def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) -> list[str]:
+def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) -> list[list[str]]:
     """Decides on real paths, so that no link leads round a mask. A deeper mount overrides those above."""
     plan: dict[str, str] = {}
     links: dict[str, str] = {}
@@ -117,23 +130,20 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
     _hide(config, plan, links)
     plan |= {"/tmp": "--tmpfs", "/var/tmp": "--tmpfs"}
 
-    arguments: list[str] = []
+    mounts: list[list[str]] = []
     made: dict[str, str] = {}
     for name in sorted(plan.keys() | links.keys(), key=lambda name: name.split("/")):
         kind, above = plan.get(name, "--symlink"), _kind_at(made, name)
         if kind == "--symlink" and above in (None, "--tmpfs", "hide"):
-            arguments += [kind, links[name], name]
+            mounts.append([kind, links[name], name])
         elif kind == "--tmpfs" or (kind == "hide" and above in ("--ro-bind", "--tmpfs")):
-            arguments += ["--ro-bind", os.devnull, name] if Path(name).is_file() else ["--tmpfs", name]
+            mounts.append(["--ro-bind", os.devnull, name] if Path(name).is_file() else ["--tmpfs", name])
         elif kind == "--bind" or (kind == "--ro-bind" and above != kind):
-            arguments += [kind, name, name]
+            mounts.append([kind, name, name])
         else:
             continue
         made[name] = kind
-    for name, kind in made.items():
-        if kind == "hide":
-            arguments += ["--remount-ro", name]
-    return [*arguments, "--remount-ro", "/"]
+    return mounts + [["--remount-ro", name] for name, kind in made.items() if kind == "hide"]
 
 
 def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
