@@ -142,6 +142,7 @@ class Loader:
             assert isinstance(first, Run | records.RunStarted)
             workflow = await self.workflow(db, first.origin.definition)
             run = _fold(workflow, snapshot, tail)
+            await _breathe(stored)
         except StoreError:
             raise  # the store's trouble, not this run's
         except Exception as error:
@@ -152,7 +153,8 @@ class Loader:
 async def _breathe(stored: Stored) -> None:
     """Lets the listener answer while a long run is loaded."""
     if stored.snapshot:
-        await asyncio.sleep(0)
+        # A request needs several turns of the loop, and must not wait out one large piece for each.
+        await asyncio.sleep(0.001 if len(stored.snapshot) > limits.MIB else 0)
 
 
 def _fold(workflow: Workflow, snapshot: Run | None, tail: list[records.Record]) -> Run:
