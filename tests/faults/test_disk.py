@@ -9,6 +9,7 @@ import pytest
 
 from rouse.processes.reports import FULL_DISK, UNKEPT
 from tests.support.daemon import eventually
+from tests.support.processes import Bench
 
 GATED = """
 state: {gate: {input: string}, script: {input: string}, n: {last: integer}}
@@ -98,6 +99,17 @@ def test_a_launch_waits_for_room(small_disk, daemon):
     assert not (small_disk / "runs" / cancelled).exists()
 
 
+async def test_an_agent_whose_stream_was_cut_is_resumed(tmp_path):
+    bench = Bench(tmp_path)
+    files = bench.files(order := bench.agent("coder"))
+    files.folder.mkdir(parents=True)
+    files.claim.write_text("0 claude\n0 \n")
+    files.stdout.write_text('{"type": "result", "res')
+    (files.folder / "stdout.unkept").touch()
+    report = await bench.perform(order)
+    assert (report.outcome, report.resumable, FULL_DISK in report.error) == ("lost", True, True)
+
+
 def test_a_start_on_a_full_disk_names_the_disk(small_disk, daemon):
     daemon.start().stop()
     fill(small_disk)
@@ -145,6 +157,17 @@ def test_damage_at_the_start_is_refused_with_its_remedy(daemon, table):
     assert refused.returncode == 1
     assert "Restore it from a backup" in refused.stderr
     assert "Traceback" not in refused.stderr
+
+
+def test_damage_that_a_waiting_result_meets_does_not_hang_the_start(daemon):
+    daemon.define(GATED)
+    daemon.start()
+    _, let_go = begin(daemon, "true")
+    daemon.stop()
+    let_go()
+    damage(daemon, "run_counts")
+    refused = daemon.cli("serve", timeout=30)
+    assert (refused.returncode, "Restore it from a backup" in refused.stderr) == (1, True)
 
 
 def test_damage_while_running_fails_only_what_touches_it(daemon):

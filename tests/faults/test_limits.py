@@ -143,6 +143,16 @@ def test_the_outputs_of_a_for_each(api):
     assert "outputs are over the limit of 16 MiB" in outcome(api, plan(17), half=HALF)
 
 
+def test_the_items_of_a_for_each(api):
+    def plan(items):
+        step = {"workflow": "double", "for_each": [0] * items, "with": {"text": ""}}
+        return {"max_parallel": 1, "steps": {"a": step}}
+
+    status, run = post(api, plan(limits.FOR_EACH_ITEMS))
+    assert (status, api.call("POST", f"/api/runs/{run['id']}/cancel")[1]["status"]) == (201, "cancelled")
+    assert "over the limit of 10,000" in outcome(api, plan(limits.FOR_EACH_ITEMS + 1))
+
+
 @pytest.mark.parametrize("sleep", ["-5s", "90d1ms", "999999999999d", "1e9s", "nan", "", "5"])
 def test_a_computed_sleep_that_makes_no_sense_fails_its_step(api, sleep):
     plan = "state: {t: {input: string}}\nsteps: {nap: {sleep: '${{ state.t }}'}}"

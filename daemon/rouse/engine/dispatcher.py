@@ -1,7 +1,6 @@
 """Keeps one task for each attempt that the log says is alive. A restart takes the same path as a launch."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from rouse.engine.batch import Batch
 from rouse.engine.loader import Held
 from rouse.engine.worker import Worker
 from rouse.engine.writer import Writer
+from rouse.store.database import is_damage
 
 log = structlog.get_logger()
 
@@ -66,8 +66,11 @@ class Dispatcher:
 
         self._unread = {each.order.id: asyncio.get_running_loop().create_future() for each in ended}
         found += [(each.order, await self._unread[each.order.id]) for each in ended]
-        with suppress(Exception):  # each attempt then records its own, and the one at fault fails alone
+        try:
             await self._writer.insist(record_all, starting=True)
+        except Exception as error:  # each attempt then records its own, and the one at fault fails alone
+            if is_damage(error):
+                raise
         self._unread.clear()
         self._read.set()
         await asyncio.wait([each.task for each in ended])
