@@ -1,5 +1,6 @@
 """The daemon's log: JSON lines when piped, readable on a terminal."""
 
+import asyncio
 import logging
 import os
 import select
@@ -81,13 +82,15 @@ def _without_nulls(_logger: WrappedLogger, _level: str, line: EventDict) -> Even
 class Output:
     """Neither a full disk, a closed pipe nor a reader that has stalled may stop the daemon.
 
-    A line is written at once where that can't block. Else it joins a bounded backlog, which a thread writes.
+    The lines of one turn of the loop are written together, at once where that can't block. Else they join a
+    bounded backlog, which a thread writes.
     """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._room = select.poll()
         self._room.register(descriptor, select.POLLOUT)
+        self._gathered = bytearray()  # only the loop's thread touches it
         self._lock = threading.Lock()
         self._backlog: deque[bytes] = deque()
         self._size = self._dropped = 0
@@ -95,11 +98,30 @@ class Output:
 
     def write(self, line: str) -> None:
         data = f"{line}\n".encode(errors="replace")
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            self._send(data)
+            return
+        if len(self._gathered) + len(data) > select.PIPE_BUF:
+            self._flush()
+        if not self._gathered:
+            loop.call_soon(self._flush)
+        self._gathered += data
+
+    debug = info = warning = error = critical = write
+
+    def _flush(self) -> None:
+        if self._gathered:
+            self._send(bytes(self._gathered))
+            self._gathered.clear()
+
+    def _send(self, data: bytes) -> None:
         with self._lock:
             if not self._backlog and len(data) <= select.PIPE_BUF and self._room.poll(0):
                 self._put(data)
             elif self._size > _BACKLOG_BYTES:
-                self._dropped += 1
+                self._dropped += data.count(b"\n")
             else:
                 self._backlog.append(data)
                 self._size += len(data)
@@ -107,10 +129,9 @@ class Output:
                     self._thread = threading.Thread(target=self._catch_up, name="log", daemon=True)
                     self._thread.start()
 
-    debug = info = warning = error = critical = write
-
     def close(self) -> None:
         """Gives the reader a moment to take the last lines."""
+        self._flush()
         if self._thread:
             self._thread.join(2)
 

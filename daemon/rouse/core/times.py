@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from rouse.core.errors import Invalid
 from rouse.core.limits import DAY, HOUR, MINUTE, SECOND
@@ -31,7 +32,12 @@ def format_duration(duration: int) -> str:
 
 def format_instant(instant: int) -> str:
     """RFC 3339 in UTC, to the millisecond."""
-    return (_EPOCH + timedelta(milliseconds=instant)).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return f"{_format_second(instant // SECOND)}.{instant % SECOND:03}Z"
+
+
+@lru_cache(maxsize=64)  # every answer and log line has a few, and they lie close together
+def _format_second(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat().removesuffix("+00:00")
 
 
 def parse_instant(text: str) -> int:
