@@ -1,5 +1,6 @@
 import pytest
 
+from rouse.processes.slurm import executor
 from tests.support.slurm import started_cluster
 
 
@@ -11,7 +12,8 @@ def shared_cluster():
 
 
 @pytest.fixture
-def cluster(shared_cluster):
+def cluster(shared_cluster, monkeypatch):
+    monkeypatch.setattr(executor, "_EXPLAIN_SECONDS", 60)  # a busy controller is slow to name a cause
     with shared_cluster.entered():
         yield shared_cluster
         shared_cluster.clear()

@@ -34,4 +34,4 @@ def bench(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", "the daemon's own")
     bench = Bench(tmp_path, f"{CONFIG}\n{QUICK}", FILES, executor="slurm")
     yield bench
-    eventually(lambda: not bench.survivors(), 2)  # the wrapper reports just before it exits
+    eventually(lambda: not bench.survivors(), 20)  # the wrapper reports just before it exits

@@ -181,7 +181,7 @@ def test_a_workspace_cannot_come_from_where_processes_write(tmp_path, key):
 async def test_retention_finds_the_files_in_the_shared_folder(tmp_path):
     config = config_of(tmp_path, 'shared_dir = "shared"')
     mirror = Workspaces(config).mirror("https://example.org/app.git").path
-    for folder in (layout.run_folder(config, "r1"), mirror):
+    for folder in (layout.run_folder(config, "0" * 12), mirror):
         folder.mkdir(parents=True)
         os.utime(folder, (0, 0))
     folders = Folders(config)
