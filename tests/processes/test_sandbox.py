@@ -138,6 +138,19 @@ async def test_follows_links_without_uncovering_anything(tmp_path):
         assert (report.result["summary"], report.updates) == ("shown", {})
 
 
+async def test_every_link_on_the_way_to_a_program_is_there(tmp_path):
+    """As in a home that is reached through a link, or for a resolv.conf that points through /var/run."""
+    program("bwrap")
+    files = {"../disk/versions/1/agent": "#!/bin/sh\necho ran", "../disk/notes": "private"}
+    (tmp_path / "home").symlink_to("disk")
+    (tmp_path / "disk/bin").mkdir(parents=True)
+    (tmp_path / "disk/bin/agent").symlink_to(tmp_path / "home/current/agent")
+    (tmp_path / "disk/current").symlink_to("versions/1")
+    bench = Bench(tmp_path / "config", '[agents.coder]\ncommand = ["../home/bin/agent"]', files)
+    report = await bench.perform(bench.agent("coder"))
+    assert (report.error, report.result["summary"]) == (None, "ran")
+
+
 async def test_a_config_in_a_shared_folder_does_not_uncover_it(tmp_path, monkeypatch):
     program("bwrap")
     monkeypatch.setenv("HOME", str(tmp_path))

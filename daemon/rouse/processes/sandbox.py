@@ -126,7 +126,7 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
             if os.path.exists(path):
                 plan[real := os.path.realpath(path)] = kind
                 if real != str(path):
-                    links[str(path)] = real
+                    links |= {str(path): real, **dict(_links_to(path))}
     _hide(config, plan, links)
     plan |= {"/tmp": "--tmpfs", "/var/tmp": "--tmpfs"}
 
@@ -144,6 +144,15 @@ def _mounts(config: Config, readable: Iterable[Path], writable: Iterable[Path]) 
             continue
         made[name] = kind
     return mounts + [["--remount-ro", name] for name, kind in made.items() if kind == "hide"]
+
+
+def _links_to(path: Path) -> Iterator[tuple[str, str]]:
+    """Each link on the way to something that exists, by its real place, with where it leads."""
+    for part in (*path.parents, path):
+        if part.is_symlink():
+            place = Path(os.path.realpath(part.parent), part.name)
+            yield str(place), os.path.realpath(place)
+            yield from _links_to(place.parent / place.readlink())
 
 
 def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
