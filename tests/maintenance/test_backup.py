@@ -181,6 +181,35 @@ def test_a_backup_carries_the_salt_and_notes_of_workspaces_but_no_login(daemon, 
     assert {name: path.read_text() for name, path in paths.items() if path.exists()} == files
 
 
+def test_a_restored_run_does_not_go_on_in_a_fresh_clone(daemon, elsewhere, copy, tmp_path):
+    git = ["git", "-C", tmp_path / "repo", "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    (tmp_path / "repo").mkdir()
+    for words in (["init"], ["commit", "--allow-empty", "--no-gpg-sign", "-m", "First"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    for each in (daemon, elsewhere):
+        each.define(f"""
+            workspace: {{repo: "file://{tmp_path}/repo"}}
+            steps:
+              work: {{run: touch unpushed}}
+              park: {{needs: [work], wait: {{event: {{source: ci, type: done}}}}, timeout: 1d}}
+              look: {{needs: [park], run: ls}}
+        """)
+    run = daemon.start().run()
+    daemon.until(run, "waiting")
+    daemon.stop()
+    done(daemon, "backup", copy)
+    assert done(elsewhere, "restore", copy)["without_workspace"] == [run]
+    elsewhere.until(elsewhere.start().run(), "waiting")  # which fetches the mirror again
+    elsewhere.emit("done")
+    assert "was not in the backup" in str(elsewhere.until(run, "failed")["steps"]["look"])
+
+    folder = f"state/runs/{run}"
+    shutil.copytree(daemon.folder / folder / "workspace", elsewhere.folder / folder / "workspace")
+    done(elsewhere, "retry", run)
+    assert elsewhere.until(run, "succeeded")["steps"]["look"]["result"]["summary"].strip() == "unpushed"
+    eventually(lambda: [*(elsewhere.folder / folder).glob("workspace*")][1:] == [])  # only its notes
+
+
 def test_a_backup_overwrites_nothing_and_names_what_is_wrong(daemon, copy):
     assert "There is no database" in refused(daemon, "backup", copy)
     daemon.start().stop()

@@ -52,7 +52,7 @@ def restore(path: Path, replace: bool, as_json: bool) -> None:
     if restored.without_workspace:
         say(
             f"These runs lack their workspace: {_few(restored.without_workspace)}. "
-            f"Copy runs/ and mirrors/ from the old state_dir into {config.state_dir}, or cancel them."
+            f"Copy runs/ and mirrors/ of the old daemon into {config.files_dir}, or cancel them."
         )
     say("Start the daemon to go on.")
 

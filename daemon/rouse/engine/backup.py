@@ -16,7 +16,7 @@ from rouse.engine.loader import Loader
 from rouse.processes import layout
 from rouse.processes.local import LocalExecutor
 from rouse.processes.slurm.executor import end_jobs, unfinished
-from rouse.processes.workspaces import Workspaces, write_durably
+from rouse.processes.workspaces import ABSENT, Workspaces, write_durably
 from rouse.processes.wrapper import Files, read_bytes
 from rouse.store import runs as stored_runs
 from rouse.store.copies import Copy, copying
@@ -74,6 +74,9 @@ def restore(config: Config, source: Path, *, replace: bool) -> Restored:
         for path, content in carried.items():
             if not path.exists():  # one that is there is the same or newer
                 write_durably(path, content)
+        absent = [path for path in carried if path.name != _SALT and not path.with_suffix("").exists()]
+        for notes in absent:
+            write_durably(notes.with_suffix(ABSENT), b"")
         aside = _set_aside(config.state_dir, old) if old else None
         for end in _BESIDE:
             Path(f"{database}{end}").unlink(missing_ok=True)  # those that are empty
@@ -82,7 +85,7 @@ def restore(config: Config, source: Path, *, replace: bool) -> Restored:
         str(database),
         runs,
         sorted(set(alive.values())),
-        [path.parent.name for path in carried if path.name != _SALT and not path.with_suffix("").exists()],
+        [notes.parent.name for notes in absent],
         str(aside) if aside else None,
     )
 

@@ -18,6 +18,7 @@ from rouse.processes.git import Remote, check_branch, git
 from rouse.processes.layout import Workdir, run_folder
 from rouse.processes.workspace_mirror import Mirror, digest
 
+ABSENT = ".absent"  # beside a workspace that a restore did not find
 _IDENTITY = {"user.name": "Rouse", "user.email": "rouse@localhost"}
 
 
@@ -125,6 +126,11 @@ class Workspaces:
         path = self.path(clone.run)
         if path.exists():
             return
+        if path.with_suffix(ABSENT).exists():
+            raise NotFound(
+                "The run's workspace was not in the backup, and a new clone would lack its unpushed work. "
+                f"Copy runs/ and mirrors/ of the old daemon into {self._config.files_dir}, and retry the run."
+            )
         await asyncio.to_thread(_remove_drafts, path)
         # A new name each time: a git that outlived the last daemon may still be writing its draft.
         draft = Path(tempfile.mkdtemp(prefix="workspace-", dir=path.parent))
@@ -135,6 +141,7 @@ class Workspaces:
         """A retry of the run gets a new clone, at the commit that was last delivered."""
         if clone := self.load(run):
             path = self.path(run)
+            path.with_suffix(ABSENT).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 # Renamed first, so that a crash never leaves half a clone in its place.
                 path.replace(tempfile.mkdtemp(prefix="workspace-", dir=path.parent))
