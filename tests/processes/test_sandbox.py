@@ -151,6 +151,18 @@ async def test_every_link_on_the_way_to_a_program_is_there(tmp_path):
     assert (report.error, report.result["summary"]) == (None, "ran")
 
 
+async def test_what_the_operators_variables_name_is_shown_but_not_a_steps(tmp_path, monkeypatch):
+    program("bwrap")
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path}/absent:{tmp_path}/certs")
+    env = f'{{ PATH = "{tmp_path}/node/bin:/usr/bin:/bin", NODE_EXTRA_CA_CERTS = "{tmp_path}/ca.pem" }}'
+    files = {"../certs/a": "one ", "../ca.pem": "two ", "../node/bin/tool": "#!/bin/sh\necho three"}
+    files["../own.pem"] = "private"
+    bench = Bench(tmp_path / "config", f'[agents.coder]\ncommand = ["sh"]\nenv = {env}', files)
+    script = f'cat {tmp_path}/certs/a "$NODE_EXTRA_CA_CERTS" "$SSL_CERT_FILE"; tool'
+    report = await bench.perform(bench.agent("coder", script, {"SSL_CERT_FILE": [f"{tmp_path}/own.pem"]}))
+    assert report.result["summary"] == "one two three"
+
+
 async def test_a_config_in_a_shared_folder_does_not_uncover_it(tmp_path, monkeypatch):
     program("bwrap")
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -175,7 +175,7 @@ class Processes:
             readable, writable = [*workdir.readable, *call.readable], [files.shared, home, *call.writable]
             (readable if job.readonly else writable).append(workdir.path)
             if profile:
-                readable += sandbox.program_paths(call.argv, profile.command or [], search)
+                readable += sandbox.program_paths(call.argv, profile, search)
             launch = sandbox.confine(config, launch, readable, writable, elsewhere=elsewhere)
         relay = elsewhere or order.confined or profile is not None or call.argv[0] in ("sh", "/bin/sh")
         launch = wrap(

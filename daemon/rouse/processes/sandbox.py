@@ -11,13 +11,13 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 from pathlib import Path
 
 import rouse
-from rouse.config import Config
+from rouse.config import Config, Profile
 from rouse.core.errors import Invalid
 from rouse.processes.wrapper import NAME, Launch
 
@@ -75,8 +75,10 @@ def _fitted_to_node(bwrap: str, mounts: list[list[str]]) -> str:
     return "\n".join([*lines, f'exec {shlex.join([bwrap, *_OPTIONS])} "$@"'])
 
 
-def program_paths(argv: list[str], command: list[str], search: str) -> Iterator[Path]:
+def program_paths(argv: list[str], profile: Profile, search: str) -> Iterator[Path]:
     """What a profile needs to see: the files that it names, and the surroundings of those in `command`."""
+    yield from _named_by(profile.env)
+    command = profile.command or []
     program = shutil.which(argv[0], path=search) or argv[0]
     for name in (program, *argv[1:]):
         if name.startswith("/") and os.path.isfile(name):
@@ -103,16 +105,24 @@ def _tools(folder: Path) -> Iterator[Path]:
         yield folder
 
 
+def _named_by(env: Mapping[str, str]) -> Iterator[Path]:
+    """The programs and certificates that the operator's variables point to."""
+    for variable in ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"):
+        for name in dict.fromkeys(env.get(variable, "").split(":")):
+            if name.startswith("/"):
+                yield from _tools(Path(name))
+
+
 def _standard(config: Config) -> Iterator[Path]:
     yield from map(Path, _SYSTEM.split())
-    folders = [*os.get_exec_path(), f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *rouse.__path__]
+    yield from _named_by(os.environ)
+    folders = [f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *rouse.__path__]
     if config.path:
         yield config.path
         folders.append(str(config.path.parent))
     for folder in dict.fromkeys(folders):
         if folder.startswith("/"):
             yield from _tools(Path(folder))
-    yield from (Path(name) for name in map(os.environ.get, ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")) if name)
     yield config.workflows_dir
     yield from config.sandbox_readable
 

@@ -87,7 +87,7 @@ def _try(config: Config, argv: list[str], profile: Profile) -> tuple[bool, str]:
         env = environment.inherited() | {"HOME": scratch, "TMPDIR": scratch} | profile.env
         launch = Launch(argv, env | {"ROUSE_OUTPUT": str(home / "updates.json")}, home)
         if config.sandbox != "none":
-            readable = sandbox.program_paths(argv, profile.command or [], env["PATH"])
+            readable = sandbox.program_paths(argv, profile, env["PATH"])
             launch = sandbox.confine(config, launch, readable, [home])
         try:
             done = subprocess.run(
