@@ -4,6 +4,7 @@ Each conversation has a home of its own inside its run's folder. Of the profile'
 operator's settings and can write only the login, so no run leaves anything for another.
 """
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -50,6 +51,14 @@ def login_command(config: Config, profile: str) -> tuple[list[str], dict[str, st
     if not settings.preset:
         raise Invalid(
             f'The agent "{profile}" is a command, which Rouse can\'t sign in. Name one with a preset.'
+        )
+    if key := _key_setting(settings):
+        raise Invalid(f"The agent would use its key and not the login. Remove agents.{profile}.{key} first.")
+    state = config.state_dir
+    if state.exists() and (owner := state.stat().st_uid) != os.geteuid():
+        raise Invalid(
+            f"{state} belongs to another user, whose daemon could not read the login. "
+            f"Run `sudo -u '#{owner}' rouse login {profile}`."
         )
     preset, lasting = PRESETS[settings.preset], _lasting(config, profile)
     env = environment.inherited() | preset.environment(lasting, lasting) | settings.env
@@ -123,10 +132,10 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
         not_before = min(max(ending.not_before, now + limits.MINUTE), now + _LONGEST_LIMIT)
         error = f"The usage limit of {name} is reached until {format_instant(not_before)}."
     elif said and ending.refused_login:
-        error = (
-            f"The login of {name} is missing, expired or wrong ({said}). "
-            f"Run `rouse login {name}`, or put a valid key in agents.{name}.api_key_file."
-        )
+        remedy = f"Run `rouse login {name}`, or put a valid key in agents.{name}.api_key_file."
+        if key := _key_setting(config.agents.get(name)):
+            remedy = f"Put a valid key in agents.{name}.{key}, or remove that and run `rouse login {name}`."
+        error = f"The login of {name} is missing, expired or wrong ({said}). {remedy}"
     elif said:
         error = f"{preset.name} failed.\n{said}."
     elif status.exit_code != 0:
@@ -148,6 +157,10 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
     return Report(
         outcome=outcome, result=result, error=error, cost_usd=ending.cost_usd, not_before=not_before
     )
+
+
+def _key_setting(profile: Profile | None) -> str | None:
+    return next((key for key in ("api_key_file", "oauth_token_file") if getattr(profile, key, None)), None)
 
 
 def _lasting(config: Config, profile: str) -> Path:
