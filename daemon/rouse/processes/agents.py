@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -179,7 +180,8 @@ def _shared_login(lasting: Path, preset: Preset) -> Path:
     login.mkdir(0o700, exist_ok=True)
     if (lasting / preset.login_file).exists():
         shutil.rmtree(login / preset.login_file, ignore_errors=True)  # in case an agent made it a folder
-        (lasting / preset.login_file).replace(login / preset.login_file)
+        with suppress(FileNotFoundError):  # another launch was quicker
+            (lasting / preset.login_file).replace(login / preset.login_file)
     return login
 
 
