@@ -1,7 +1,10 @@
 """The Slurm executor on a real cluster, with no engine."""
 
 import asyncio
+import errno
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +19,10 @@ from tests.support.slurm import CPUS, QUICK
 TOKEN = "a-secret-for-the-cluster"
 SECRETS = '[secrets.NPM]\nfile = "secrets/npm"\nworkflows = ["flow"]\n'
 WAITS = "echo x >>starts; until [ -e go ]; do sleep 0.05; done; echo finished"
+
+
+class Died(BaseException):
+    pass
 
 
 class Jobs(Bench):
@@ -117,6 +124,33 @@ async def test_slurm_never_holds_a_secret(bench, cluster):
     assert [path.stat().st_mode & 0o777 for path in bench.holders_of(TOKEN)] == [0o600]
     cluster.call("scontrol", "update", f"JobId={job}", "Partition=main")
     assert (await task).result["summary"] == str(len(TOKEN))
+    assert not bench.holders_of(TOKEN)
+
+
+async def test_a_daemon_that_dies_while_writing_the_secrets_leaves_no_copy(bench, monkeypatch):
+    def die(draft, path):
+        if path.name == "launch":
+            raise Died
+        return draft.rename(path)
+
+    order = bench.job("true", {"T": [Secret("NPM")]})
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", die)
+        patch.setattr(Path, "unlink", lambda *_, **__: None)
+        with pytest.raises(Died):
+            await bench.perform(order)
+    assert bench.holders_of(TOKEN)
+    assert (await bench.perform(order)).outcome == "success"
+    assert not bench.holders_of(TOKEN)
+
+
+async def test_a_full_disk_leaves_no_copy_of_the_secrets(bench, monkeypatch):
+    def fsync(_):
+        if bench.holders_of(TOKEN):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert "No space left" in (await bench.perform(bench.job("true", {"T": [Secret("NPM")]}))).error
     assert not bench.holders_of(TOKEN)
 
 

@@ -7,6 +7,7 @@ of the shared folder is that only one machine can create a given file.
 import hashlib
 import os
 import shlex
+import tempfile
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -72,7 +73,11 @@ def prepare(files: Files, launch: Launch) -> None:
     write_durably(files.folder / REQUEST, encode(launch.options))
     lines = [f"export {name}={shlex.quote(value)}" for name, value in launch.env.items()]
     lines.append(f"cd {shlex.quote(str(launch.cwd))} && exec {shlex.join(launch.argv)}\n")
-    write_durably(files.folder / _LAUNCH, os.fsencode("\n".join(lines)))
+    try:
+        write_durably(files.folder / _LAUNCH, os.fsencode("\n".join(lines)))
+    except OSError:
+        close(files)
+        raise
 
 
 def submission(files: Files) -> tuple[list[str], bytes]:
@@ -122,7 +127,9 @@ def last_words(files: Files) -> str:
 
 def close(files: Files) -> None:
     """Removes the secrets of a job that never ran, and has NFS check what it has cached of the results."""
-    for name in (_LAUNCH, REQUEST):
+    # A crash or a full disk leaves a draft of `launch`.
+    drafts = [name for name in _names(files) if name.startswith(tempfile.gettempprefix())]
+    for name in (*drafts, _LAUNCH, REQUEST):
         with suppress(OSError):
             (files.folder / name).unlink()
     with suppress(OSError):
