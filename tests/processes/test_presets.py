@@ -251,3 +251,13 @@ async def test_a_renewed_login_lasts(tmp_path, model, preset):
 
     assert (await bench.perform(bench.agent("coder"))).error is None
     assert bench.holders_of("renewed-login") == [tmp_path / "state/agents/coder/login/auth.json"]
+
+
+@pytest.mark.parametrize("preset", ["claude"])
+async def test_a_resumed_attempt_gets_all_that_is_left_of_the_budget(bench, model):
+    """The CLI's own total includes earlier attempts, which the remainder has already paid for."""
+    model.script += [*[Shell("true")] * 4, Refuse(500), Shell("true"), Say("Done.")]
+    order = bench.agent("coder")
+    first = await bench.perform(order)
+    second = await bench.perform(resumed(order, budget_usd=first.cost_usd * 0.75))
+    assert (second.error, second.cost_usd) == (None, pytest.approx(first.cost_usd / 2))
