@@ -86,9 +86,10 @@ def probe(daemon, who, sandbox):
     (folder / "workflows/flow.json").write_text(json.dumps(plan({"agent": "prober", "prompt": PROBE})))
     daemon.start()
     other = daemon.until(daemon.run("other"), "succeeded")["id"]
+    assert daemon.cli("backup", folder / "copy.db").returncode == 0
 
     private = [*(f"secrets/{name}" for name in SECRETS), "webhook", f"state/runs/{other}/scratch/work"]
-    private += ["state/token", "state/rouse.db", "state/rouse.db-wal"]
+    private += ["state/token", "state/rouse.db", "state/rouse.db-wal", "copy.db"]
     fixed = ["workflows/other.yaml", "workflows/new.yaml", "rouse.toml"]
     targets = {
         "read": [str(folder / name) for name in private],

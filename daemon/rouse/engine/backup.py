@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rouse.config import Config
 from rouse.core.errors import Conflict, Invalid, NotFound
 from rouse.engine.loader import Loader
-from rouse.processes import layout
+from rouse.processes import layout, sandbox
 from rouse.processes.local import LocalExecutor
 from rouse.processes.slurm.executor import end_jobs, unfinished
 from rouse.processes.workspaces import ABSENT, Workspaces, write_durably
@@ -53,6 +53,7 @@ def back_up(config: Config, target: Path) -> Saved:
             copy.carry(
                 {_name(config, path): path.read_bytes() for path in _carried(config, copy) if path.exists()}
             )
+        sandbox.keep_hidden(config, target)
         _publish(draft, target)
     return Saved(str(target), target.stat().st_size, runs)
 

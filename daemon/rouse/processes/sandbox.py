@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import sys
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
@@ -34,6 +35,7 @@ _LOGINS = ".ssh .config/gh .config/git/credentials .git-credentials .netrc"  # i
 # These and the folders above them are never shown whole just because a program or the config lies there.
 _SHARED = "/tmp /var/tmp /var/lib /run /home /dev/shm ~/.config ~/.cache ~/.local/share ~/.local/state"
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_HIDDEN = "hidden"  # in state_dir: a link to each further file to hide
 _OPTIONS = (
     *("--unshare-pid", "--unshare-ipc", "--unshare-cgroup-try", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"),
@@ -86,6 +88,15 @@ def program_paths(argv: list[str], profile: Profile, search: str) -> Iterator[Pa
             for path in (Path(name), Path(name).resolve()) if name in (program, *command) else ():
                 packages = [folder for folder in path.parents if folder.name == "node_modules"]
                 yield from _tools(packages[-1] if packages else path.parent)
+
+
+def keep_hidden(config: Config, path: Path) -> None:
+    """Hides a file from the launches that follow, if it lies where they would see it."""
+    place = Path(os.path.realpath(path))
+    if any(place.is_relative_to(os.path.realpath(folder)) for folder in _standard(config)):
+        links = config.state_dir / _HIDDEN
+        links.mkdir(exist_ok=True)
+        (links / uuid.uuid4().hex).symlink_to(place)
 
 
 def _home() -> Path:
@@ -186,6 +197,7 @@ def _hide(config: Config, plan: dict[str, str], links: dict[str, str]) -> None:
     private = [config.state_dir, config.shared_dir, os.environ.get("CREDENTIALS_DIRECTORY")]
     private += [home / name for name in _LOGINS.split()]
     private += [config.path.with_name(name) for name in (".env", ".git")] if config.path else []
+    private += (config.state_dir / _HIDDEN).glob("*")
     private += _ROOT_ONLY.split() if os.geteuid() == 0 else []
     for path in filter(None, private):
         if os.path.exists(path):
