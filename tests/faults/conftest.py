@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.parts import program
 
+pytest.register_assert_rewrite("tests.faults.ledger", "tests.faults.storm")
+
 
 @pytest.fixture
 def small_disk(tmp_path):
