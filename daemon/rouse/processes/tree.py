@@ -31,7 +31,7 @@ class Process(NamedTuple):
 class Tree:
     def __init__(self, files: Files, session: int | None, since: float | None = None) -> None:
         """`session` is the wrapper's pid, if it was just seen alive. `since` is when we started it."""
-        self._mark = b"\0ROUSE_OUTPUT=%s\0" % bytes(files.updates)
+        self._mark = b"\0ROUSE_OUTPUT=%s\0" % os.fsencode(files.updates)
         self._files = files
         self._session = session
         self._claimed = status.pid if not session and (status := files.status()) else None
@@ -44,7 +44,8 @@ class Tree:
         asked: set[int] = set()
         pause = 0.001
         while members := await self._find(others):
-            for process in members:
+            # The wrapper first, or it may see its command die and not know that it was told to.
+            for process in sorted(members, key=lambda process: process.pid != self._session):
                 # It may be gone, or be another user's. Ending bwrap would end the rest with no grace.
                 with suppress(ProcessLookupError, PermissionError):
                     if time.monotonic() >= deadline:
