@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ ROUNDS = 5
 IDLE_SECONDS = 20  # at least; the scheduler's longest sleep is 10
 ALARMS = 300
 
-ROUSE, LANGGRAPH = "Rouse", "LangGraph"
+ROUSE, LANGGRAPH, TUNED = "Rouse", "LangGraph", "LangGraph, tuned"
 
 
 class Contender(NamedTuple):
@@ -38,6 +39,7 @@ class Contender(NamedTuple):
 CONTENDERS = [
     Contender(ROUSE, waking.rouse),
     Contender(LANGGRAPH, driving.langgraph, "langgraph.checkpoint.sqlite"),
+    Contender(TUNED, partial(driving.langgraph, options=["tuned"]), "langgraph.checkpoint.sqlite"),
     Contender("DBOS, PostgreSQL", driving.dbos_postgres, "dbos", range(0, ROUNDS, 3)),
     Contender("DBOS, SQLite", driving.dbos_sqlite, "dbos", range(1, ROUNDS, 3), latencies=3),
 ]
@@ -188,18 +190,23 @@ def verdict(row, goal, ours, lead):
     return f"{wanted}: {'holds' if (lead >= goal if row.lead else ours.median <= goal) else '**missed**'}"
 
 
+def lead_of(row, ours, theirs):
+    if not (ours and theirs):
+        return None
+    return ours.median / theirs.median if row.rate else theirs.median / ours.median
+
+
 def table(names, figures):
-    yield ["Median (least to most)", *names, "Lead over LangGraph", "Must", "Aim"]
-    yield ["---"] * (len(names) + 4)
+    yield ["Median (least to most)", *names, "Lead over LangGraph", "Over tuned", "Must", "Aim"]
+    yield ["---"] * (len(names) + 5)
     for row in ROWS:
-        ours, theirs, lead = figures.get((row, ROUSE)), figures.get((row, LANGGRAPH)), None
-        if ours and theirs:
-            lead = ours.median / theirs.median if row.rate else theirs.median / ours.median
+        ours = figures.get((row, ROUSE))
+        leads = [lead_of(row, ours, figures.get((row, name))) for name in (LANGGRAPH, TUNED)]
         cells = [
             number(each.median) + each.spread if (each := figures.get((row, name))) else "" for name in names
         ]
-        goals = [verdict(row, goal, ours, lead) for goal in (row.must, row.aim)]
-        yield [row.title, *cells, f"{number(lead)}x" if lead else "", *goals]
+        goals = [verdict(row, goal, ours, leads[0]) for goal in (row.must, row.aim)]
+        yield [row.title, *cells, *(f"{number(lead)}x" if lead else "" for lead in leads), *goals]
 
 
 def measure():

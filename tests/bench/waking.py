@@ -1,8 +1,10 @@
 """Rouse's side of `peers`: runs that each wait for an event of their own, and then launch a process or nothing."""
 
+import socket
 import time
 from contextlib import contextmanager
 from functools import partial
+from urllib.parse import urlsplit
 
 from rouse.core.times import parse_instant
 from tests.bench.harness import CLIENTS, pss_mib, request, scratch_daemon, seconds, send_all
@@ -58,21 +60,17 @@ def wake(daemon, then, count, first=0, clients=CLIENTS):
 
 def latencies(daemon, count):
     """Milliseconds from sending an event until the process that it starts reads the clock."""
-    runs, found = [daemon.run("then-clock", ticket=f"clock{n}") for n in range(count)], []
-    for n, run in enumerate(runs):
-        sent = []
-
-        def stamped(n=n, sent=sent):
+    runs, sent = [daemon.run("then-clock", ticket=f"clock{n}") for n in range(count)], []
+    address = urlsplit(daemon.url)
+    with socket.create_connection((address.hostname, address.port)) as connection:
+        for n in range(count):
             event = event_for(daemon, "clock", n)
             sent.append(time.time_ns())
-            yield event
-
-        send_all(daemon, stamped(), 202, clients=1)
-        time.sleep(0.01)  # asking sooner would compete with the launch
-        found.append(
-            (int(daemon.until(run, "succeeded")["steps"]["then"]["result"]["summary"]) - sent[0]) / 1e6
-        )
-    return found
+            connection.sendall(event)
+            assert connection.recv(4096)[9:12] == b"202"
+            time.sleep(0.015)  # each ends before the next is sent
+    clocks = (daemon.until(run, "succeeded")["steps"]["then"]["result"]["summary"] for run in runs)
+    return [(int(clock) - began) / 1e6 for clock, began in zip(clocks, sent, strict=True)]
 
 
 def lateness(daemon):

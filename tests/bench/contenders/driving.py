@@ -15,7 +15,13 @@ from tests.support.parts import ROOT
 
 PYTHON = ROOT / ".venv/peers/bin/python"
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin/postgres"), default=None)
-ENVIRONMENT = {"PATH": os.defpath, "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+# Rouse's processes get LANG too, and loading a locale is part of starting one.
+ENVIRONMENT = {
+    "PATH": os.defpath,
+    "LANG": os.environ.get("LANG", "C"),
+    "LANGSMITH_TRACING": "false",
+    "DO_NOT_TRACK": "1",
+}
 
 
 def is_installed(module):
@@ -24,8 +30,8 @@ def is_installed(module):
 
 
 class Peer:
-    def __init__(self, module, store, prefix, server=None):
-        self._command = [*prefix, PYTHON, "-m", f"tests.bench.contenders.{module}", store]
+    def __init__(self, module, store, prefix, server=None, options=()):
+        self._command = [*prefix, PYTHON, "-m", f"tests.bench.contenders.{module}", store, *options]
         self._server = server
 
     def start(self):
@@ -76,10 +82,10 @@ def _running(peer):
 
 
 @contextmanager
-def langgraph(prefix=()):
+def langgraph(prefix=(), options=()):
     with (
         tempfile.TemporaryDirectory(prefix="rouse-bench-") as folder,
-        _running(Peer("on_langgraph", f"{folder}/db", prefix)) as peer,
+        _running(Peer("on_langgraph", f"{folder}/db", prefix, options=options)) as peer,
     ):
         yield peer
 

@@ -1,5 +1,9 @@
-"""LangGraph on its SQLite checkpointer: `interrupt` parks a thread, and `Command(resume=...)` wakes it."""
+"""LangGraph on its SQLite checkpointer: `interrupt` parks a thread, and `Command(resume=...)` wakes it.
 
+It runs as its docs show, on asyncio's own loop, or tuned: on uvloop, launching from a thread.
+"""
+
+import asyncio
 import sys
 from typing import TypedDict
 
@@ -9,6 +13,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from tests.bench.contenders.serving import Load, launch
+
+TUNED = "tuned" in sys.argv[2:]
 
 
 class State(TypedDict, total=False):
@@ -22,7 +28,7 @@ async def wait(_):
 
 
 async def act(state):
-    return {"printed": await launch(state["then"])}
+    return {"printed": await launch(state["then"], TUNED)}
 
 
 async def main(path):
@@ -43,4 +49,4 @@ async def main(path):
         await Load(park, wake).serve()
 
 
-uvloop.run(main(sys.argv[1]))
+(uvloop if TUNED else asyncio).run(main(sys.argv[1]))

@@ -1,6 +1,6 @@
 """A peer's side of the benchmark. Its clients are tasks in its own process, so it pays for no HTTP.
 
-Peers run on uvloop, as Rouse does. Each line on stdin is a call of `Load`, and gets one line on stdout.
+Each line on stdin is a call of `Load`, and gets one line on stdout.
 """
 
 import asyncio
@@ -12,10 +12,14 @@ import time
 ARGV = {"nothing": None, "true": ["/bin/true"], "clock": ["/bin/date", "+%s%N"]}
 
 
-async def launch(then):
+async def launch(then, tuned=True):
+    """A thread is the quickest way to launch, and asyncio's subprocess the usual one."""
     if not ARGV[then]:
         return ""
-    return await asyncio.to_thread(subprocess.check_output, ARGV[then], text=True)
+    if tuned:
+        return await asyncio.to_thread(subprocess.check_output, ARGV[then], text=True)
+    process = await asyncio.create_subprocess_exec(*ARGV[then], stdout=subprocess.PIPE)
+    return (await process.communicate())[0].decode()
 
 
 class Load:
