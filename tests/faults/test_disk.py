@@ -4,6 +4,7 @@ import errno
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -103,8 +104,8 @@ async def test_an_agent_whose_stream_was_cut_is_resumed(tmp_path):
     bench = Bench(tmp_path)
     files = bench.files(order := bench.agent("coder"))
     files.folder.mkdir(parents=True)
-    files.claim.write_text("0 claude\n0 \n")
-    files.stdout.write_text('{"type": "result", "res')
+    Path(files.claim).write_text("0 claude\n0 \n")
+    Path(files.stdout).write_text('{"type": "result", "res')
     (files.folder / "stdout.unkept").touch()
     report = await bench.perform(order)
     assert (report.outcome, report.resumable, FULL_DISK in report.error) == ("lost", True, True)

@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -90,7 +91,7 @@ async def test_the_environment_is_an_allow_list(bench):
     report = await bench.run(
         ["env", "-0"], env={"V": [value, "!"], "ROUSE_RUN": ["other"]}, step="s", attempt=2
     )
-    env = bench.files(bench.command("", step="s", attempt=2)).stdout.read_text().split("\0")
+    env = Path(bench.files(bench.command("", step="s", attempt=2)).stdout).read_text().split("\0")
     assert report.outcome == "success"
     assert {f"V={value}!", "ROUSE_RUN=r1", "ROUSE_STEP=s", "ROUSE_VISIT=r1.s.1", "ROUSE_ATTEMPT=2"} <= set(
         env
@@ -166,8 +167,8 @@ async def test_endless_output_fails_that_attempt_alone(bench, command):
     assert "64 MiB" in flood.error
     assert bench.files(order).output_size() == limits.OUTPUT + 1
     assert (await bench.perform(order)).error == flood.error
-    bench.files(order).stdout.unlink()
-    bench.files(order).stderr.unlink()
+    Path(bench.files(order).stdout).unlink()
+    Path(bench.files(order).stderr).unlink()
 
 
 async def test_the_output_limit_holds_with_no_daemon(bench):
@@ -176,7 +177,7 @@ async def test_the_output_limit_holds_with_no_daemon(bench):
     await until(lambda: bench.processes.has_ended(order))
     assert bench.files(order).output_size() < limits.OUTPUT + limits.KIB
     assert "64 MiB" in (await bench.perform(order)).error
-    bench.files(order).stdout.unlink()
+    Path(bench.files(order).stdout).unlink()
 
 
 async def test_a_secret_is_given_but_never_shown_or_kept(bench):
@@ -275,7 +276,7 @@ async def test_a_reused_pid_is_left_alone(bench):
     stranger = await asyncio.create_subprocess_exec("sleep", "60", start_new_session=True)
     order = bench.command("true")
     bench.files(order).folder.mkdir(parents=True)
-    bench.files(order).claim.write_text(f"{stranger.pid} text\n")
+    Path(bench.files(order).claim).write_text(f"{stranger.pid} text\n")
     assert (await bench.perform(order)).outcome == "lost"
     stranger.send_signal(signal.SIGUSR1)
     assert await stranger.wait() == -signal.SIGUSR1
@@ -291,9 +292,9 @@ async def test_after_a_reboot_only_a_result_counts(bench):
     done = bench.command("""echo '{"note": ""}' >"$ROUSE_OUTPUT" """, schema=SCHEMA)
     report = await bench.perform(done)
     assert await bench.perform(replace(done, boot="earlier")) == report
-    bench.files(done).updates.write_text("")  # never reached the disk
+    Path(bench.files(done).updates).write_text("")  # never reached the disk
     assert (await bench.perform(replace(done, boot="earlier"))).outcome == "lost"
-    bench.files(done).claim.write_bytes(b"\0\0\0")
+    Path(bench.files(done).claim).write_bytes(b"\0\0\0")
     assert (await bench.perform(replace(done, boot="earlier"))).outcome == "lost"
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -29,9 +30,9 @@ def written(bench, stdout, stderr=b"", output_format="text"):
     order = bench.command("")
     files = bench.files(order)
     files.folder.mkdir(parents=True)
-    files.claim.write_text(f"0 {output_format}\n")
-    files.stdout.write_bytes(stdout)
-    files.stderr.write_bytes(stderr)
+    Path(files.claim).write_text(f"0 {output_format}\n")
+    Path(files.stdout).write_bytes(stdout)
+    Path(files.stderr).write_bytes(stderr)
     return order
 
 
@@ -46,7 +47,7 @@ def test_pieces_add_up_wherever_they_are_cut(bench):
 def test_a_follower_never_sees_half_a_secret_or_character(bench):
     order, text, offset = written(bench, b""), "", 0
     for byte in f"s€ s3c {SECRET} end".encode():
-        with bench.files(order).stdout.open("ab") as file:
+        with Path(bench.files(order).stdout).open("ab") as file:
             file.write(bytes([byte]))
         piece, offset = bench.read(order, offset, final=False)
         text += piece
@@ -61,9 +62,9 @@ def test_terminal_controls_and_broken_bytes_are_made_harmless(bench):
 def test_reads_only_plain_files_of_real_attempts(bench):
     order = written(bench, b"")
     files = bench.files(order)
-    files.stdout.unlink()
-    files.stdout.symlink_to(bench.config.path)
-    files.stderr.unlink()
+    Path(files.stdout).unlink()
+    Path(files.stdout).symlink_to(bench.config.path)
+    Path(files.stderr).unlink()
     os.mkfifo(files.stderr)
     assert bench.read(order) == ("", 0)
     assert bench.processes.read_output("..", "../x", 1, 1, 0, final=True) == ("", 0)
@@ -87,7 +88,7 @@ async def test_a_short_secret_does_not_break_a_stream(tmp_path):
     bench = Bench(tmp_path, '[secrets.PIN]\nfile = "pin"', {"pin": "1234"})
     stream = b'{"type": "result", "result": "It is 1234", "total_cost_usd": 0.1234}\n'
     order = written(bench, stream)
-    bench.files(order).claim.write_text("0 claude\n0 \n")
+    Path(bench.files(order).claim).write_text("0 claude\n0 \n")
     report = await bench.perform(bench.agent("coder", step=order.step))
     assert report.result == {"summary": "It is ***", "cost_usd": 0.1234, "tokens": None}
 

@@ -74,8 +74,8 @@ def test_only_its_own_folders_can_be_written(bench, perform):
     names = ("rouse.toml", "reader.sh", "new", "workflows/flow.yaml", "workflows/new.yaml", "../home/.bashrc")
     paths = [
         *(bench.folder / name for name in names),
-        files.claim,
-        files.stdout,
+        Path(files.claim),
+        Path(files.stdout),
         Path(rouse.__path__[0], "new"),
     ]
     before = {path: path.read_bytes() for path in paths if path.exists()}

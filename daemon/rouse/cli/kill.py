@@ -75,4 +75,4 @@ async def _end(attempts: Collection[Files]) -> None:
     for files in attempts:
         # Drops the result, or one that exits with 0 on SIGTERM would pass for finished work.
         if (status := files.status()) and status.cut:
-            os.truncate(files.claim, files.claim.read_bytes().index(b"\n") + 1)
+            os.truncate(files.claim, Path(files.claim).read_bytes().index(b"\n") + 1)

@@ -17,6 +17,8 @@ from rouse.store.database import is_damage
 
 log = structlog.get_logger()
 
+_LAUNCHES_A_TURN = 4  # each blocks the loop for a millisecond or more
+
 
 class Attempt(NamedTuple):
     order: Order
@@ -31,6 +33,7 @@ class Dispatcher:
         self.attempts: dict[tuple[str, str, int, int], Attempt] = {}
         self._unread: dict[str, asyncio.Future[Report]] = {}
         self._read = asyncio.Event()
+        self._starting = 0  # tasks made in this turn of the loop
 
     def follow(self, held: Held, *, adopting: bool = False) -> None:
         """Launches or stops whatever a committed run asks for."""
@@ -39,7 +42,8 @@ class Dispatcher:
             key = run.id, name, alive.visit, alive.attempt
             if key not in self.attempts:
                 order, stop = order_for(held.workflow, run, name, adopted=adopting), asyncio.Event()
-                task = asyncio.create_task(self._attend(order, stop))
+                task = asyncio.create_task(self._attend(order, stop, self._starting // _LAUNCHES_A_TURN))
+                self._starting += 1
                 task.add_done_callback(lambda _, key=key: self.attempts.pop(key))  # type: ignore[misc]
                 self.attempts[key] = Attempt(order, stop, task)
                 if adopting:
@@ -81,7 +85,10 @@ class Dispatcher:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _attend(self, order: Order, stop: asyncio.Event) -> None:
+    async def _attend(self, order: Order, stop: asyncio.Event, turns: int) -> None:
+        self._starting = 0
+        for _ in range(turns):
+            await asyncio.sleep(0)
         try:
             await self._record(order, await self._worker.perform(order, stop))
         except Exception as error:

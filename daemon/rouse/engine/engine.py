@@ -117,9 +117,12 @@ class Engine:
             self.dispatcher.follow(held, adopting=True)
 
     async def _committed(self, batch: Batch) -> None:
+        attempts = len(self.dispatcher.attempts)
         for held in batch.changed():
             self.dispatcher.follow(held)
         self.alarms.expect(batch.first_alarm)
+        if len(self.dispatcher.attempts) > attempts:
+            await asyncio.sleep(0)  # launches go before the log and the answers
         self.metrics.committed(batch)
         for effect in batch.after_commit:
             effect()

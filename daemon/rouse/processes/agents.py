@@ -101,7 +101,7 @@ def invoke(
         Turn(
             profile=profile,
             credential=credential,
-            inputs=files.shared,
+            inputs=Path(files.shared),
             schema=order.schema,
             conversation=conversation,
             budget_usd=order.budget_usd,
@@ -122,7 +122,7 @@ def report(config: Config, order: Order, files: Files, status: Status, masker: M
     """For a preset agent, as if it had ended by itself."""
     assert isinstance(order.job, AgentJob)
     preset, name = PRESETS[status.format], order.job.profile
-    now = files.claim.stat().st_mtime_ns // 1_000_000
+    now = Path(files.claim).stat().st_mtime_ns // 1_000_000
     ending = preset.conclude(output.events(files.stdout), order.schema, now)
     _leave_out_earlier_spending(config, order, files, preset, ending)
     summary = output.readable(ending.summary, masker).strip()[: limits.SUMMARY_CHARS]

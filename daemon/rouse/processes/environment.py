@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from rouse.config import Config, Secrets
 from rouse.core.errors import Invalid, did_you_mean
@@ -24,13 +23,13 @@ def inherited() -> dict[str, str]:
     return {"PATH": os.defpath} | allowed
 
 
-def of_attempt(order: Order, updates: Path) -> dict[str, str]:
+def of_attempt(order: Order, updates: str) -> dict[str, str]:
     return {
         "ROUSE_RUN": order.run,
         "ROUSE_STEP": order.step,
         "ROUSE_VISIT": order.visit_id,
         "ROUSE_ATTEMPT": str(order.attempt),
-        "ROUSE_OUTPUT": str(updates),
+        "ROUSE_OUTPUT": updates,
     }
 
 

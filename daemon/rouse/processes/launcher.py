@@ -1,6 +1,7 @@
 """Carries out the orders that need a process: starts or adopts it, and reports how it ended."""
 
 import asyncio
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace as amended
@@ -126,7 +127,7 @@ class Processes:
             else:
                 launch = self._prepare(order, files, workdir)
             fate = None if stop.is_set() else await self._supervise(order, files, launch, stop)
-            if not (stop.is_set() or fate or files.claim.exists()):
+            if not (stop.is_set() or fate or os.access(files.claim, os.F_OK)):
                 raise OSError(0, output.tail(files.stderr, self._masker, 200) or "the wrapper wrote no claim")
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
@@ -142,12 +143,12 @@ class Processes:
         elsewhere = order.executor != LOCAL
         step_env = environment.of_step(job.env, order, config, self._secrets)
 
-        files.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-        files.folder.mkdir(exist_ok=True)
-        files.shared.mkdir(exist_ok=True)
+        layout.make_folder(layout.run_folder(config, order.run))
+        layout.make_folder(files.folder)
+        layout.make_folder(files.shared)
         if not workdir:
             workdir = Workdir(layout.scratch_folder(config, order.run))
-            workdir.path.mkdir(exist_ok=True)
+            layout.make_folder(workdir.path)
 
         confined = order.confined and config.sandbox != "none"
         if isinstance(job, CommandJob):
@@ -172,7 +173,10 @@ class Processes:
 
         launch = Launch(call.argv, env, workdir.path)
         if confined:
-            readable, writable = [*workdir.readable, *call.readable], [files.shared, home, *call.writable]
+            readable, writable = (
+                [*workdir.readable, *call.readable],
+                [Path(files.shared), home, *call.writable],
+            )
             (readable if job.readonly else writable).append(workdir.path)
             if profile:
                 readable += sandbox.program_paths(call.argv, profile, search)

@@ -1,7 +1,9 @@
 """Where the files of runs, attempts and agents live: under `shared_dir`, or else `state_dir`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,7 +21,21 @@ class Workdir:
 
 def run_folder(config: Config, run: str) -> Path:
     """Holds everything of one run, so removing it removes the run's files."""
-    return config.files_dir / "runs" / _file_name(run)
+    return _run_folder(config.files_dir, run)
+
+
+@lru_cache(maxsize=64)  # a launch asks several times
+def _run_folder(files_dir: Path, run: str) -> Path:
+    return Path(f"{files_dir}/runs/{_file_name(run)}")
+
+
+def make_folder(path: Path | str) -> None:
+    try:
+        os.mkdir(path, 0o700)  # noqa: PTH102
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        Path(path).mkdir(0o700, parents=True, exist_ok=True)
 
 
 def scratch_folder(config: Config, run: str) -> Path:

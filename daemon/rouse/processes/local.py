@@ -36,7 +36,7 @@ class LocalExecutor:
         return lock is not None
 
     def has_begun(self, files: Files) -> bool:
-        return files.folder.exists() and (self.is_alive(files) or files.status() is not None)
+        return os.access(files.folder, os.F_OK) and (self.is_alive(files) or files.status() is not None)
 
     def has_ended(self, files: Files) -> bool:
         return not self.is_alive(files) and files.status() is not None
@@ -69,17 +69,16 @@ class LocalExecutor:
 
 
 def _start(files: Files, launch: Launch) -> tuple[subprocess.Popen[bytes], int]:
-    lock = files.folder / "lock"
-    make_fifo(lock)
+    make_fifo(files.lock)
     with ExitStack() as passed, ExitStack() as kept:
 
-        def opened(path: os.PathLike[str], flags: int, stack: ExitStack = passed) -> int:
+        def opened(path: str, flags: int, stack: ExitStack = passed) -> int:
             descriptor = os.open(path, flags, 0o600)
             stack.callback(os.close, descriptor)
             return descriptor
 
-        held = opened(lock, os.O_RDWR)
-        listening = opened(lock, os.O_RDONLY | os.O_NONBLOCK, kept)
+        held = opened(files.lock, os.O_RDWR)
+        listening = opened(files.lock, os.O_RDONLY | os.O_NONBLOCK, kept)
         try:
             child = subprocess.Popen(
                 launch.argv,
@@ -104,7 +103,7 @@ def _start(files: Files, launch: Launch) -> tuple[subprocess.Popen[bytes], int]:
 def _listen(files: Files) -> int | None:
     """A descriptor that turns readable when the wrapper ends, or None if there is no wrapper."""
     try:
-        lock = os.open(files.folder / "lock", os.O_RDONLY | os.O_NONBLOCK)
+        lock = os.open(files.lock, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError, NotADirectoryError:
         return None
     try:

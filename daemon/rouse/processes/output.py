@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from rouse.core import limits
 from rouse.core.errors import Invalid
@@ -47,7 +46,7 @@ def readable(text: str, masker: Masker) -> str:
     return masker.text(_CONTROLS.sub("", text))
 
 
-def tail(path: Path, masker: Masker, characters: int = limits.SUMMARY_CHARS) -> str:
+def tail(path: str, masker: Masker, characters: int = limits.SUMMARY_CHARS) -> str:
     if not (end := min(size(path), limits.OUTPUT)):
         return ""
     start = max(end - 4 * characters - 4, 0)
@@ -55,7 +54,7 @@ def tail(path: Path, masker: Masker, characters: int = limits.SUMMARY_CHARS) -> 
     return readable(data.decode(errors="replace"), masker).strip()[-characters:]
 
 
-def events(path: Path) -> Iterator[dict[str, Json]]:
+def events(path: str) -> Iterator[dict[str, Json]]:
     """The events of a JSON stream. Anything else in it is passed over."""
     offset = 0
     while data := _whole_lines(path, offset, Masker(), final=True):
@@ -81,7 +80,7 @@ def settle(files: Files, masker: Masker) -> None:
                         os.pwrite(file.fileno(), masked, offset)
 
 
-def _masked(path: Path, offset: int, count: int, masker: Masker, *, final: bool) -> bytes:
+def _masked(path: str, offset: int, count: int, masker: Masker, *, final: bool) -> bytes:
     """Looks past both ends, so that no choice of offset shows half a secret."""
     count = min(count, limits.OUTPUT - offset)
     before = min(offset, masker.longest)
@@ -94,13 +93,13 @@ def _masked(path: Path, offset: int, count: int, masker: Masker, *, final: bool)
     return data[before : min(before + count, end)]
 
 
-def _text(path: Path, offset: int, masker: Masker, *, final: bool) -> tuple[str, int]:
+def _text(path: str, offset: int, masker: Masker, *, final: bool) -> tuple[str, int]:
     data = _masked(path, offset, CHUNK, masker, final=final)
     text, used = codecs.utf_8_decode(data, "replace", final and len(data) < CHUNK)
     return text, offset + used
 
 
-def _whole_lines(path: Path, offset: int, masker: Masker, *, final: bool) -> bytes:
+def _whole_lines(path: str, offset: int, masker: Masker, *, final: bool) -> bytes:
     """At most a few thousand lines. A line that is too long comes in pieces."""
     for count in (CHUNK, _LINE):
         data = _masked(path, offset, count, masker, final=final)

@@ -54,15 +54,19 @@ class Status:
 
 
 class Files:
-    """One attempt's folder. A sandboxed process sees only `shared`."""
+    """One attempt's folder. A sandboxed process sees only `shared`.
+
+    The names are plain text, since as Path objects they would add a tenth to the cost of a launch.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.claim = folder / "status"
-        self.stdout = folder / "stdout"
-        self.stderr = folder / "stderr"
-        self.shared = folder / "out"
-        self.updates = folder / "out/updates.json"
+        self.claim = f"{folder}/status"
+        self.lock = f"{folder}/lock"
+        self.stdout = f"{folder}/stdout"
+        self.stderr = f"{folder}/stderr"
+        self.shared = f"{folder}/out"
+        self.updates = f"{folder}/out/updates.json"
 
     def status(self) -> Status | None:
         """None until the attempt is claimed."""
@@ -79,7 +83,7 @@ class Files:
 
     def unkept(self, stream: str) -> bool:
         """Whether some of stdout or stderr could not be written."""
-        return (self.folder / f"{stream}.unkept").exists()
+        return os.access(f"{self.folder}/{stream}.unkept", os.F_OK)
 
     def output_size(self) -> int:
         return size(self.stdout) + size(self.stderr)
@@ -123,14 +127,14 @@ def disk_is_full(folder: Path) -> bool:
     return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < limits.ROOM_TO_LAUNCH
 
 
-def make_fifo(path: Path) -> None:
+def make_fifo(path: Path | str) -> None:
     try:
         os.mkfifo(path, 0o600)
     except FileExistsError:  # a daemon died before it could launch
         return
 
 
-def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
+def open_regular(path: Path | str, flags: int = os.O_RDONLY) -> int:
     """Opens what a process may have replaced: follows no link and waits for no pipe."""
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -139,7 +143,7 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
     return descriptor
 
 
-def read_bytes(path: Path, offset: int, count: int) -> bytes:
+def read_bytes(path: Path | str, offset: int, count: int) -> bytes:
     descriptor = open_regular(path)
     try:
         return os.pread(descriptor, count, offset)
@@ -147,10 +151,10 @@ def read_bytes(path: Path, offset: int, count: int) -> bytes:
         os.close(descriptor)
 
 
-def size(path: Path) -> int:
+def size(path: Path | str) -> int:
     """0 for anything but a regular file."""
     try:
-        found = path.lstat()
+        found = os.lstat(path)
     except OSError:
         return 0
     return found.st_size if stat.S_ISREG(found.st_mode) else 0

@@ -9,6 +9,7 @@ import os
 import shlex
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -93,12 +94,12 @@ def submission(files: Files) -> tuple[list[str], bytes]:
 
 
 def is_prepared(files: Files) -> bool:
-    return not _names(files).isdisjoint((_LAUNCH, files.claim.name))
+    return not _names(files).isdisjoint((_LAUNCH, Path(files.claim).name))
 
 
 def look(files: Files, before: Sight) -> Sight:
     names = _names(files)
-    sight = before._replace(claimed=before.claimed or files.claim.name in names, done=_DONE in names)
+    sight = before._replace(claimed=before.claimed or Path(files.claim).name in names, done=_DONE in names)
     if _NODE in names and not sight.node:
         with suppress(OSError, ValueError):  # not written yet
             job, node = read_bytes(files.folder / _NODE, 0, 300).decode().split()
@@ -110,7 +111,7 @@ def look(files: Files, before: Sight) -> Sight:
 def forestall(files: Files) -> bool:
     """Takes the claim if no job has, so that none ever can. The file server decides this, not a cache."""
     try:
-        with files.claim.open("x") as claim:
+        with Path(files.claim).open("x") as claim:
             claim.write("0 text\n")
     except OSError:
         return False
