@@ -79,6 +79,8 @@ def _build(root, built):
     (units / "multi-user.target.wants/listener.service").symlink_to("../listener.service")
     for name in _MASKED.split():
         (units / f"{name}.service").symlink_to(os.devnull)
+    with (root / "etc/systemd/system.conf").open("a") as settings:
+        settings.write("DefaultDeviceTimeoutSec=600\n")  # on a busy host, udev takes longer than 90 s
     (root / "etc/hostname").write_text("guest\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost guest\n")
 
