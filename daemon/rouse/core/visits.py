@@ -155,16 +155,17 @@ def _child_inputs(draft: Draft, action: defined.Child) -> list[dict[str, Json]]:
         raise Invalid(
             f"for_each has {len(items):,} items, over the limit of {limits.FOR_EACH_ITEMS:,}. Split it."
         )
-    inputs, size, before = [], 0, draft.work
+    inputs, size, before, scope = [], 0, draft.work, draft.scope()
     for item in items:
-        inputs.append(detached(action.input(draft.scope(item=item))))
+        inputs.append(action.input({**scope, "item": item}))
         if (size := size + len(encode(inputs[-1]))) > limits.STATE:
             raise Invalid("The children's inputs are over 16 MiB in all. Pass less in `with`.")
         if draft.work - before > limits.FOR_EACH_WORK:
             raise Invalid(
                 "`with` takes too much work over all the items. Work it out once, in an earlier `set`."
             )
-    return inputs
+    copies: list[dict[str, Json]] = detached(inputs)
+    return copies
 
 
 def tend_children(draft: Draft, step: Step) -> None:
