@@ -5,6 +5,7 @@ import pytest
 from rouse.core.errors import Conflict
 from rouse.core.jobs import Report
 from rouse.core.limits import HOUR
+from tests.simulation.search import Counts, search
 from tests.support.ci import A, check
 
 
@@ -49,3 +50,24 @@ async def test_a_restart_reads_every_result_before_anything_times_out(rig):
     rig.clock.now += HOUR
     await rig.open()
     assert await rig.status(run) == "succeeded"
+
+
+async def test_a_wait_that_a_late_alarm_begins_hears_the_oldest_event(rig):
+    run = await rig.start("""
+        steps:
+          nap: {wait: {any: {rest: {sleep: 1m}, poke: {event: {source: ci, type: done, where: "false"}}}}, timeout: 1h}
+          done: {needs: [nap], wait: {event: {source: ci, type: done, since: nap}}, timeout: 1h}
+    """)
+    await rig.emit("done", id="older")
+    rig.clock.now += 120_000
+    await rig.emit("done", id="newer")
+    assert (await rig.show(run))["steps"]["done"]["result"]["id"] == "older"
+
+
+@pytest.mark.parametrize(
+    "seed", [1092, 1125], ids=["a timeout while looking back", "no items and no allowance"]
+)
+def test_histories_that_once_failed(seed):
+    counts = Counts()
+    search(seed, 60, counts, shrink=False)
+    assert counts.histories == 60

@@ -89,7 +89,7 @@ def _take(draft: Draft, stimulus: stimuli.Stimulus, unmatched: dict[str, str]) -
     match stimulus:
         case stimuli.Heard(event, only):
             # What ran out before this event was recorded comes first, however late its alarm is.
-            draft.cursor -= event.seq == draft.cursor
+            draft.cursor -= not only and event.seq == draft.cursor
             if _expire(draft, draft.now - 1):
                 _advance(draft)
             draft.cursor = draft.moment.cursor
@@ -161,9 +161,7 @@ def _advance(draft: Draft) -> None:
             flow.end_run(draft, "failed", why)
         elif draft.now >= run.deadline:
             return  # its alarm ends it, once results that were waiting have been read
-        elif run.ready and not run.paused:
-            if not draft.may_begin():
-                return
+        elif run.ready and not run.paused and draft.may_begin():
             visits.begin_visit(draft, workflow.steps[next(iter(run.ready))])
         elif not _tend(draft):
             return

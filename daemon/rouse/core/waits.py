@@ -1,6 +1,6 @@
 """How waits end: by an event, an answer, a verdict or the time."""
 
-from rouse.core import flow, stimuli
+from rouse.core import flow, records, stimuli
 from rouse.core.draft import Draft
 from rouse.core.errors import Conflict, NotFound, did_you_mean
 from rouse.core.events import Event
@@ -33,7 +33,17 @@ def decide_by(
 
 
 def hear(draft: Draft, event: Event, only: str | None, unmatched: dict[str, str]) -> None:
-    for name in [only] if only else list(draft.run.active):
+    # A wait that has just begun, and listens from further back, is offered the older events first.
+    looking_back = {
+        record.step
+        for record in draft.records
+        if isinstance(record, records.Subscribed)
+        and any(
+            isinstance(each, ForEvent) and each.after < event.seq - 1
+            for each in record.subscriptions.values()
+        )
+    }
+    for name in [only] if only else [name for name in draft.run.active if name not in looking_back]:
         step = draft.workflow.steps[name]
         if is_overdue(draft.run.steps[name], draft.now):
             continue
