@@ -32,7 +32,7 @@ TIMES = st.builds(
 
 
 @given(st.text("0123456789.dhms -+e٣\n", max_size=20))
-def test_a_duration_is_refused_or_is_what_was_typed(text):
+def test_a_duration_is_refused_or_holds_only_digits_and_units(text):
     try:
         duration = parse_duration(text)
     except Invalid as error:
@@ -82,6 +82,13 @@ def test_a_processs_updates_are_refused_or_survive_the_log(workflow, written):
         assert {name: updates[name] for name in written if name != "l"} == {
             name: written[name] for name in written if name != "l"
         }
+
+
+def test_plain_input_is_not_refused(workflow):
+    """The properties above would also hold for parsers that refuse everything."""
+    assert parse_duration("1h30m") == 90 * limits.MINUTE
+    assert parse_body(b'{"type": "t", "data": {"n": 1}}', EventBody).event("ci").data == {"n": 1}
+    assert check_updates(workflow, {"i": 1, "l": {"ok": True}}, CHANNELS, ()) == {"i": 1, "l": [{"ok": True}]}
 
 
 def secrets_from(folder, saved):
