@@ -1,16 +1,14 @@
 """What the pages cost: to render as runs, steps and logs grow, and to a busy daemon while they are open."""
 
-import os
 import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.bench import waking
-from tests.bench.harness import Figure, pss_mib, request, scratch_daemon, seconds, send_all
+from tests.bench.harness import Figure, cpu_seconds, pss_mib, request, scratch_daemon, seconds, send_all
 
 WAKES = 5000
 ROUNDS = 5
@@ -62,20 +60,15 @@ def open_pages(daemon, paths):
         yield
 
 
-def cpu_seconds(daemon):
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def waking_cost(watched):
     """Half of the twenty pages are the two lists, and half are runs that are about to be woken."""
     with scratch_daemon() as daemon:
         waking.park(waking.start(daemon), "nothing", WAKES)
         runs = [f"/runs/{run['id']}" for run in daemon.get("/api/runs?limit=1000")["runs"][::100]]
         with open_pages(daemon, ["/"] * 7 + ["/events"] * 3 + runs if watched else []):
-            before = cpu_seconds(daemon)
+            before = cpu_seconds(daemon.process.pid)
             rate = waking.wake(daemon, "nothing", WAKES)
-            return rate, 1e6 * (cpu_seconds(daemon) - before) / WAKES
+            return rate, 1e6 * (cpu_seconds(daemon.process.pid) - before) / WAKES
 
 
 def renders():
